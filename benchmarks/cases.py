@@ -1,0 +1,74 @@
+"""What is timed. The kernel is RBF with gamma="scale" unless a case says otherwise."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str
+    name: str
+    data: str
+    estimator: str
+    params: dict
+    raw: bool = False  # columns are standardised unless this is set
+    rows: int | None = None
+    classes: tuple[int, ...] = ()
+    action: str = "fit"  # or "predict", or "predict one row"
+
+    @property
+    def is_regression(self):
+        return self.estimator in ("SVR", "NuSVR", "KernelRidge", "LinearSVR")
+
+
+def _svc(name, C, group="svc", data=None, **options):
+    return Case(group, name, data or name, "SVC", {"C": C}, **options)
+
+
+def _predictions(cases, group, names=None):
+    chosen = [case for case in cases if names is None or case.name in names]
+    return [replace(case, group=group, action="predict") for case in chosen]
+
+
+_SVC = [
+    _svc("spam", 10),
+    _svc("letter", 10),
+    _svc("shuttle", 10),
+    _svc("a9a", 1, raw=True),
+    _svc("ijcnn1", 32, raw=True),
+    _svc("codrna", 10),
+    _svc("covtype20k", 100),
+    _svc("fashion-0v6", 10, data="fashion", raw=True, classes=(0, 6)),
+    _svc("fashion-10k", 10, data="fashion", raw=True, rows=10_000),
+]
+_FAMILY = [
+    Case("family", "SVR california", "california", "SVR", {"C": 10}),
+    Case("family", "SVR kin40k", "kin40k", "SVR", {"C": 1}),
+    Case("family", "NuSVR bike", "bike", "NuSVR", {"C": 1}),
+    Case("family", "NuSVC phishing", "phishing", "NuSVC", {"nu": 0.2}, raw=True),
+    Case("family", "OneClassSVM shuttle", "anomaly_shuttle", "OneClassSVM", {"nu": 0.1}),
+    Case("family", "SVC news20", "news20", "SVC", {"C": 10}, raw=True),
+]
+_SMALL = [
+    _svc("iris", 1, "small", raw=True),
+    _svc("digits", 1, "small", raw=True),
+    _svc("one row", 1, "small", data="digits", raw=True, action="predict one row"),
+]
+
+PUBLIC = [
+    *_SVC,
+    *_predictions(_SVC, "predict", ("letter", "a9a", "ijcnn1", "fashion-10k")),
+    _svc("fashion-60k", 10, "large", data="fashion", raw=True),
+    _svc("a9a C=100", 100, "large", data="a9a", raw=True),
+    *_FAMILY,
+    *_predictions(_FAMILY, "family-predict"),
+    *_SMALL,
+]
+
+_MADE = [_svc("made-binary", 10), _svc("made-multiclass", 10), _svc("made-wide", 1)]
+WITHOUT_DATA = [
+    *_MADE,
+    *_predictions(_MADE, "predict"),
+    Case("family", "SVR made-regression", "made-regression", "SVR", {"C": 1}),
+    Case("family", "OneClassSVM made-binary", "made-binary", "OneClassSVM", {"nu": 0.1}),
+    *_SMALL,
+]

@@ -1,0 +1,39 @@
+"""Fast, certified support vector machines with scikit-learn's interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from widemargin import kernels as kernels
+    from widemargin.estimators.one_class import OneClassSVM as OneClassSVM
+    from widemargin.estimators.svc import SVC as SVC
+    from widemargin.estimators.svc import NuSVC as NuSVC
+    from widemargin.estimators.svr import SVR as SVR
+    from widemargin.estimators.svr import NuSVR as NuSVR
+    from widemargin.solvers.outcome import Certificate as Certificate
+
+__version__ = "0.1.0.dev0"
+
+# Imported on first use, so that the command line can answer without loading scikit-learn.
+_HOMES = {
+    "Certificate": "solvers.outcome",
+    "NuSVC": "estimators.svc",
+    "NuSVR": "estimators.svr",
+    "OneClassSVM": "estimators.one_class",
+    "SVC": "estimators.svc",
+    "SVR": "estimators.svr",
+}
+_MODULES = ["kernels"]
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,103 @@
+"""Checks on what users pass in. Each failure is a ValueError that names its cause."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array
+
+from widemargin.runtime.arrays import Floats, Matrix
+
+# How scikit-learn's validation is asked for rows.
+ROW_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "order": "C"}
+
+
+class Rule(NamedTuple):
+    holds: Callable[[Any], Any]
+    wording: str
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            lambda value: self.holds(value) or other.holds(value),
+            f"{self.wording} or {other.wording}",
+        )
+
+
+def number(holds: Callable[[Any], bool], wording: str, kind: type = Real) -> Rule:
+    return Rule(lambda value: isinstance(value, kind) and holds(value), wording)
+
+
+def one_of(*options: str) -> Rule:
+    wording = ", ".join(map(repr, options))
+    return Rule(
+        lambda value: isinstance(value, str) and value in options,
+        wording if len(options) == 1 else f"one of {wording}",
+    )
+
+
+NONE = Rule(lambda value: value is None, "None")
+BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "a boolean")
+FINITE = number(math.isfinite, "a finite number")
+POSITIVE = number(lambda value: 0 < value < math.inf, "a positive, finite number")
+NON_NEGATIVE = number(lambda value: 0 <= value < math.inf, "a non-negative, finite number")
+COUNT = number(lambda value: value >= 0, "a non-negative integer", Integral)
+GAMMA = NON_NEGATIVE | one_of("scale", "auto")
+
+
+def check_parameters(owner: object, rules: Mapping[str, Rule]) -> None:
+    for name, rule in rules.items():
+        if not rule.holds(value := getattr(owner, name)):
+            raise ValueError(
+                f"The {name!r} parameter of {type(owner).__name__} must be {rule.wording}. "
+                f"Got {value!r} instead."
+            )
+
+
+def canonical(X: Matrix) -> Matrix:
+    """Validated rows, with a sparse matrix sorted and free of repeats. X itself is kept."""
+    if not sp.issparse(X):
+        return X
+    X = sp.csr_array(X)
+    X.check_format(full_check=True)  # the compiled loops trust the indices
+    if not X.has_canonical_format or not X.data.all():
+        X = X.copy()
+        X.sum_duplicates()
+        X.eliminate_zeros()
+    return X
+
+
+def check_rows(X: Any, name: str = "X") -> Matrix:
+    return canonical(check_array(X, input_name=name, **ROW_FORMAT))
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> Floats:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight must not be negative, but it contains {weights.min():g}.")
+    if not weights.any():
+        raise ValueError(
+            "sample_weight is zero for every row: at least one weight must be non-zero."
+        )
+    return weights
+
+
+def check_target_length(y: Any, n_rows: int) -> None:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    if shape[:1] != (n_rows,):
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: X has {n_rows} rows, "
+            f"but y has shape {shape}."
+        )

@@ -1,0 +1,1 @@
+"""scikit-learn's interface: check the input, pose the problem, keep the answer as arrays."""

@@ -1,0 +1,202 @@
+"""What SVC and NuSVC share: one-vs-one training, prediction and probabilities."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+
+from widemargin import checks
+from widemargin.estimators.common import RANDOM_STATE
+from widemargin.estimators.expansion import Part
+from widemargin.estimators.labels import CLASS_WEIGHT, Labels, encode_labels
+from widemargin.estimators.machine import KernelMachine, Outcome
+from widemargin.estimators.training import Solver, Training
+from widemargin.estimators.voting import pair_table, tally
+from widemargin.gram.base import Gram
+from widemargin.runtime.arrays import Floats, Indices, count_rows, inner, take_rows
+from widemargin.solvers.dual.problems import Problem
+from widemargin.solvers.dual.solve import Solution
+
+
+class Pair(NamedTuple):
+    """The rows of two classes. Those of the first come first, and have the sign +1."""
+
+    labels: tuple[Any, Any]
+    rows: Indices
+    signs: Floats
+    weights: Floats
+    n_positive: int
+
+
+class _PairFit(NamedTuple):
+    outcome: Outcome
+    scale: float  # turns β into the coefficients of a margin of 1
+    intercept: float
+    decisions: Floats | None  # on the training rows of a binary fit
+    sigmoid: tuple[float, float] | None
+
+
+def _has_probabilities(model: "KernelClassifier") -> bool:
+    if not model._wants_probabilities:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
+    _rules: ClassVar = {
+        **KernelMachine._rules,
+        "probability": checks.BOOLEAN | checks.one_of("deprecated"),  # scikit-learn's default
+        "class_weight": CLASS_WEIGHT,
+        "decision_function_shape": checks.one_of("ovr", "ovo"),
+        "break_ties": checks.BOOLEAN,
+        "random_state": RANDOM_STATE,
+    }
+
+    probability: bool | str
+    class_weight: dict[Any, float] | str | None
+    decision_function_shape: str
+    break_ties: bool
+    random_state: Any
+
+    @property
+    @abstractmethod
+    def _cost(self) -> float:
+        """The bound on a coefficient in the posed problem, for a row of weight 1."""
+
+    @abstractmethod
+    def _pose(self, pair: Pair, gram: Gram) -> Problem: ...
+
+    @abstractmethod
+    def _margin_of(self, pair: Pair, solution: Solution) -> float:
+        """The decision value on the solution's margin. Raises if it has none."""
+
+    def _check_labels(self, labels: Labels) -> None:
+        """Refuse, before any work, classes that the parameters rule out."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            With `kernel="precomputed"`, the kernel matrix of shape (n_samples, n_samples).
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of k counts as k copies of the row.
+        """
+        with self._fitting():
+            X = self._check_rows(X, reset=True)
+            row_weights = checks.check_weights(sample_weight, count_rows(X))
+            labels = encode_labels(y, row_weights, self.class_weight)
+            self._check_labels(labels)
+            self.classes_, self.class_weight_ = labels.classes, labels.class_weights
+            n_pairs = math.comb(len(labels.classes), 2)
+            with self._training(X, labels.codes, row_weights, n_pairs, labels.weights) as training:
+                self._fit_pairs(training, labels)
+        return self
+
+    def _fit_pairs(self, training: Training, labels: Labels) -> None:
+        distinct, n_classes = training.distinct, len(labels.classes)
+        codes = labels.codes[distinct.rows]
+        counts = np.bincount(codes).tolist()
+        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts[:-1]))
+        pairs = list(itertools.combinations(range(n_classes), 2))
+        coefficients = np.zeros((n_classes - 1, len(codes)))
+
+        def fit_pair(classes: tuple[int, int], solve: Solver) -> _PairFit:
+            first, second = classes
+            places = np.concatenate([members[first], members[second]])
+            signs = np.ones(len(places))
+            signs[counts[first] :] = -1
+            names = labels.classes[first], labels.classes[second]
+            pair = Pair(
+                names, distinct.rows[places], signs, distinct.weights[places], counts[first]
+            )
+            problem = self._pose(pair, training.grams.exact)
+            solution = solve(problem)
+            scale = 1 / self._margin_of(pair, solution)
+            coefficients[second - 1, members[first]] = solution.beta[: counts[first]]
+            coefficients[first, members[second]] = solution.beta[counts[first] :]
+            intercept = scale * solution.intercept
+            decisions = None
+            if n_classes == 2:
+                decisions = np.empty(len(places))
+                decisions[places] = scale * (problem.linear - solution.gradient) + intercept
+            return _PairFit(Outcome.of(solution), scale, intercept, decisions, None)
+
+        fits = training.run(fit_pair, pairs, [counts[i] + counts[j] for i, j in pairs])
+
+        # scikit-learn's binary decision is positive for the second class, unlike its pairs'.
+        sign = -1.0 if n_classes == 2 else 1.0
+        support, dual_coef = distinct.spread(coefficients, self._cost)
+        order = np.argsort(labels.codes[support], kind="stable")
+        support, dual_coef = support[order], dual_coef.take(order, axis=1)
+        n_support = np.bincount(labels.codes[support], minlength=n_classes)
+        table, scales = pair_table(n_classes), sign * np.array([fit.scale for fit in fits])
+        dual_coef *= np.repeat(scales[table].T, n_support, axis=1)
+        ends = np.cumsum(n_support).tolist()
+        parts = [
+            Part(np.arange(start, stop), dual_coef[:, start:stop], outputs)
+            for start, stop, outputs in zip([0, *ends], ends, table, strict=False)
+        ]
+        intercepts = sign * np.array([fit.intercept for fit in fits])
+        self._keep(training, [fit.outcome for fit in fits], support, dual_coef, intercepts, parts)
+        self.n_support_ = n_support.astype(np.int32)
+        if (decisions := fits[0].decisions) is not None:
+            squared_norm = fits[0].scale * inner(coefficients[0], decisions - fits[0].intercept)
+            self.margin_ = squared_norm**-0.5 if squared_norm > 0 else math.inf
+            self.slack_ = self._slack(training, labels, -decisions)
+
+    def _slack(self, training: Training, labels: Labels, decisions: Floats) -> Floats:
+        """ξ for every row, weightless ones too. It is NaN where the row's class has vanished."""
+        distinct = training.distinct
+        values = np.full(len(labels.codes), np.nan)
+        values[distinct.copies] = decisions[distinct.owners]
+        if len(unseen := np.flatnonzero((labels.weights == 0) & (labels.codes >= 0))):
+            rows = take_rows(training.X, unseen)
+            values[unseen] = self._expansion.evaluate(rows, self.n_jobs, lambda own: own[0])
+        return np.maximum(0, 1 - (2 * labels.codes - 1) * values)
+
+    def decision_function(self, X: Any) -> Floats:
+        """The signed margins.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
+            For two classes, positive means `classes_[1]`. For more, "ovo" gives each pair's value,
+            positive for its first class, and "ovr" each class's votes, with ties broken by a
+            confidence within ±1/3.
+        """
+
+        def finish(decisions: Floats) -> Floats:
+            if len(self.classes_) == 2:
+                return decisions[0]
+            is_pairwise = self.decision_function_shape == "ovo"
+            return (decisions if is_pairwise else self._scores(decisions, break_ties=True)).T
+
+        return self._evaluate(X, finish)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class with the most votes or, after a fit with `probability`, the most probable."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+
+        def finish(decisions: Floats) -> NDArray[Any]:
+            if len(self.classes_) == 2:
+                return self.classes_.take(decisions[0] >= 0)
+            return self.classes_.take(self._scores(decisions, self.break_ties).argmax(axis=0))
+
+        return self._evaluate(X, finish)
+
+    @property
+    def _wants_probabilities(self) -> bool:
+        return not isinstance(self.probability, str) and bool(self.probability)
+
+    def _scores(self, decisions: Floats, break_ties: bool) -> Floats:
+        votes, confidences = np.zeros((2, len(self.classes_), decisions.shape[1]))
+        tally(decisions, votes, confidences)
+        return votes + confidences / (3 * (np.abs(confidences) + 1)) if break_ties else votes

@@ -1,0 +1,68 @@
+"""What every estimator does alike, whatever its solver."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin import checks
+from widemargin.solvers.outcome import Certificate, Stop
+
+RUN_RULES = {
+    "tol": checks.POSITIVE,
+    "verbose": checks.BOOLEAN | checks.COUNT,
+    "max_iter": checks.number(lambda limit: limit >= -1, "an integer from -1 up", Integral),
+    "n_jobs": checks.number(bool, "a non-zero integer", Integral) | checks.NONE,
+    "time_limit": checks.number(lambda seconds: seconds > 0, "a positive number") | checks.NONE,
+}
+RANDOM_STATE = (
+    checks.number(lambda seed: 0 <= seed < 2**32, "an integer in [0, 2**32)", Integral)
+    | checks.Rule(lambda state: isinstance(state, np.random.RandomState), "a RandomState")
+    | checks.NONE
+)
+
+_ADVICE = {
+    Stop.TIME_LIMIT: ("at time_limit={0.time_limit}", "Raise time_limit, scale the columns of X"),
+    Stop.MAX_ITER: ("at max_iter={0.max_iter}", "Raise max_iter, scale the columns of X"),
+    Stop.PRECISION: ("at the limit of float64", "Raise tol, centre and scale the columns of X"),
+}
+
+
+def store_parameters(model: Any, arguments: dict[str, Any]) -> None:
+    """Keep a constructor's `locals()` unchanged as attributes, as scikit-learn requires."""
+    for name, value in arguments.items():
+        if value is not model:
+            setattr(model, name, value)
+
+
+@contextmanager
+def forget_fit(model: Any) -> Iterator[None]:
+    """Clear the last fit's attributes, and bring them back if the new fit fails."""
+    before = dict(vars(model))
+    for name in before:
+        if name.endswith("_") and not name.startswith("_"):
+            delattr(model, name)
+    try:
+        yield
+    except BaseException:
+        vars(model).clear()
+        vars(model).update(before)
+        raise
+
+
+def warn_if_stopped(model: Any, certificate: Certificate, stops: set[Stop | None]) -> None:
+    for stop, (where, advice) in _ADVICE.items():
+        if stop in stops:
+            warnings.warn(
+                f"Solver terminated early, {where.format(model)}: the KKT violation is "
+                f"{certificate.kkt_violation:.3g} (tol={model.tol:g}) and the relative duality gap "
+                f"is {certificate.duality_gap:.3g}. The model can be used, but it may not be the "
+                f"optimum. {advice}, or regularise more.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+            return

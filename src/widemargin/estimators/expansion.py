@@ -1,0 +1,98 @@
+"""A fitted kernel model as a function: weighted sums of kernel values, plus intercepts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from widemargin.formulas import LINEAR, Formula, Precomputed, is_built_in
+from widemargin.gram.base import FLOAT64, Gram
+from widemargin.gram.build import build_gram, build_grams, check_domain, is_bounded
+from widemargin.gram.supplied import PrecomputedGram
+from widemargin.rows.survey import survey
+from widemargin.runtime.arrays import Floats, Indices, count_rows, spans, take_rows
+from widemargin.runtime.team import Team
+
+_SMALL_MODEL = 1000  # support vectors; such a model is quick enough in float64
+_BATCH_VALUES = 2**20
+_BATCH_ROWS = (64, 4096)
+
+
+class Part(NamedTuple):
+    """Some vectors, and their weights in the outputs that they have a say in."""
+
+    vectors: Indices
+    weights: Floats  # (len(outputs), len(vectors))
+    outputs: Indices
+
+
+@dataclass
+class Expansion:
+    """Under the linear kernel, `vectors` holds w for each output and there are no parts.
+
+    Under a precomputed kernel, it holds the support vectors' places in the training set.
+    """
+
+    formula: Formula
+    vectors: Any
+    parts: list[Part]
+    intercepts: Floats
+    tolerance: float  # the rounding error that the outputs can bear
+
+    def evaluate(
+        self, X: Any, n_jobs: int | None, finish: Callable[[Floats], NDArray[Any]]
+    ) -> NDArray[Any]:
+        """Join `finish` of the outputs, of shape (n_outputs, n_rows), over batches of rows."""
+        check_domain(self.formula, X)
+        n_rows, n_outputs = count_rows(X), len(self.intercepts)
+        gram = self._gram
+
+        def evaluate_batch(batch: slice) -> NDArray[Any]:
+            columns = np.arange(batch.stop - batch.start)
+            outputs = np.repeat(self.intercepts[:, None], len(columns), axis=1)
+            if gram is not None:
+                crossed = gram.against(X if len(columns) == n_rows else take_rows(X, batch), team)
+                if self.formula == LINEAR:
+                    outputs += crossed.block(np.arange(n_outputs), columns)[:, : len(columns)]
+                for part in self.parts:
+                    sums = outputs[part.outputs]
+                    crossed.accumulate(part.vectors, part.weights, columns, sums)
+                    outputs[part.outputs] = sums
+            if not np.isfinite(outputs).all():
+                raise ValueError("X holds values so large that the kernel overflows.")
+            return finish(outputs)
+
+        width = n_outputs + (X.shape[1] if isinstance(X, np.ndarray) and X.ndim > 1 else 0)
+        size = min(max(_BATCH_VALUES // width // 64 * 64, _BATCH_ROWS[0]), _BATCH_ROWS[1])
+        with Team(n_jobs) as team:
+            return np.concatenate(team.map(evaluate_batch, spans(n_rows, size)))
+
+    @cached_property
+    def _gram(self) -> Gram | None:
+        """Its precision follows from the model alone, so that no batch can change a prediction."""
+        formula, vectors, team = self.formula, self.vectors, Team(1)
+        count = count_rows(vectors)
+        if count == 0:
+            return None
+        if isinstance(formula, Precomputed):
+            return PrecomputedGram(None, vectors, team)
+        if not is_built_in(formula):
+            return build_gram(formula, vectors, None, FLOAT64, team)
+        vectors = sp.csr_array(vectors) if sp.issparse(vectors) else vectors
+        summary = survey(vectors, np.ones(count), team)
+        if count <= _SMALL_MODEL or not is_bounded(formula):
+            return build_gram(formula, vectors, summary, FLOAT64, team)
+        fast, exact = build_grams(formula, vectors, summary, team)
+        size, error = fast.rounding()
+        masses = np.zeros(len(self.intercepts))
+        for part in self.parts:
+            masses[part.outputs] += ((part.weights * size[part.vectors]) ** 2).sum(axis=1)
+        return fast if error.mean() * masses.max() ** 0.5 <= self.tolerance else exact
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The packed rows suit one processor, and are quickly made again."""
+        return {name: value for name, value in vars(self).items() if name != "_gram"}

@@ -1,0 +1,56 @@
+"""Class labels and their weights."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import assert_all_finite, column_or_1d, compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from widemargin import checks
+from widemargin.runtime.arrays import Floats, Indices
+
+CLASS_WEIGHT = (
+    checks.Rule(
+        lambda given: (
+            isinstance(given, dict) and all(map(checks.NON_NEGATIVE.holds, given.values()))
+        ),
+        "a dict of non-negative, finite weights",
+    )
+    | checks.one_of("balanced")
+    | checks.NONE
+)
+
+
+class Labels(NamedTuple):
+    classes: NDArray[Any]  # those that have weight
+    class_weights: Floats
+    codes: Indices  # each row's place in `classes`, or −1 if its class is not there
+    weights: Floats  # each row's own weight times its class's
+
+
+def encode_labels(y: Any, row_weights: Floats, class_weight: Any) -> Labels:
+    """A class whose rows all weigh nothing is no class at all."""
+    checks.check_target_length(y, len(row_weights))
+    y = column_or_1d(y, warn=True)
+    if y.dtype.kind not in "biu":
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+    classes, codes = np.unique(y, return_inverse=True)
+    totals = np.bincount(codes, row_weights)
+    if class_weight is None:
+        factors = np.ones(len(classes))
+    elif class_weight == "balanced":
+        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+    else:
+        factors = compute_class_weight(class_weight, classes=classes, y=y)
+    present = totals * factors > 0
+    if (count := np.count_nonzero(present)) < 2:
+        where = "" if present.all() else " with a positive weight"
+        raise ValueError(
+            f"The number of classes has to be greater than one; got {count} class{where}."
+        )
+    renumbered = np.where(present, np.cumsum(present) - 1, -1)
+    return Labels(
+        classes[present], factors[present], renumbered[codes], row_weights * factors[codes]
+    )

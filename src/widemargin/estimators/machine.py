@@ -1,0 +1,234 @@
+"""What all kernel SVMs have in common."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from widemargin import checks, formulas
+from widemargin.estimators.common import RUN_RULES, forget_fit, warn_if_stopped
+from widemargin.estimators.expansion import Expansion, Part
+from widemargin.estimators.kernel_choice import KERNEL_RULES, formula_of, is_function
+from widemargin.estimators.training import Training
+from widemargin.runtime.arrays import Floats, Indices, count_rows, read_only, take_rows
+from widemargin.runtime.monitor import Monitor
+from widemargin.runtime.team import Team
+from widemargin.solvers.dual.descent import Settings
+from widemargin.solvers.dual.solve import Solution
+from widemargin.solvers.outcome import Certificate, Stop, worst_of
+
+NU = checks.number(lambda nu: 0 < nu <= 1, "a number in (0, 1]")
+
+
+class Outcome(NamedTuple):
+    """How one problem of a fit went."""
+
+    certificate: Certificate
+    steps: int
+    stop: Stop | None
+
+    @classmethod
+    def of(cls, solution: Solution) -> "Outcome":
+        return cls(solution.certificate, solution.steps, solution.stop)
+
+
+class KernelMachine(BaseEstimator):
+    """Subclasses check their targets, pose their problems, and pass the answers to `_keep`."""
+
+    _rules: ClassVar[dict[str, checks.Rule]] = {
+        **KERNEL_RULES,
+        **RUN_RULES,
+        "shrinking": checks.BOOLEAN,
+    }
+
+    kernel: Any
+    degree: int
+    gamma: float | str
+    coef0: float
+    tol: float
+    shrinking: bool
+    cache_size: float | str
+    verbose: bool | int
+    max_iter: int
+    n_jobs: int | None
+    time_limit: float | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._is_precomputed
+        tags.input_tags.sparse = not self._is_precomputed
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_expansion")
+
+    @property
+    def coef_(self) -> Any:
+        """The weight vectors w, of shape (n_outputs, n_features). For the linear kernel only."""
+        check_is_fitted(self)
+        if self._expansion.formula != formulas.LINEAR:
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        coef = self._expansion.vectors
+        if sp.issparse(coef):
+            coef = _as_configured(coef.copy())
+            coef.data.flags.writeable = False
+            return coef
+        return read_only(coef)
+
+    @property
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def _check_rows(self, X: Any, reset: bool) -> Any:
+        if is_function(self.kernel):
+            return self._check_objects(X, reset)
+        if not self._is_precomputed:
+            return checks.canonical(validate_data(self, X, reset=reset, **checks.ROW_FORMAT))
+        if sp.issparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported.")
+        X = validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], order="C")
+        if reset and X.shape[0] != X.shape[1]:
+            raise ValueError(
+                "Precomputed matrix must be a square matrix. "
+                f"Input is a {X.shape[0]}x{X.shape[1]} matrix."
+            )
+        return X
+
+    def _check_objects(self, X: Any, reset: bool) -> Any:
+        """A kernel function may take any sequence of objects, so only numbers are checked."""
+        try:
+            array = X if sp.issparse(X) else np.asarray(X)
+            is_numeric = array.ndim == 2 and array.dtype.kind in "biuf"
+        except ValueError:  # sequences of different lengths
+            is_numeric = False
+        if is_numeric:
+            checked = validate_data(self, X, reset=reset, accept_sparse="csr")
+            return X if hasattr(X, "iloc") else checked
+        if not count_rows(X):
+            raise ValueError("X has 0 samples, but at least 1 is required.")
+        return X if hasattr(X, "shape") else list(X)
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Check the parameters. If the fit then fails, the estimator stays as it was."""
+        checks.check_parameters(self, self._rules)
+        with forget_fit(self):
+            yield
+
+    @contextmanager
+    def _training(
+        self,
+        X: Any,
+        targets: NDArray[Any],
+        row_weights: Floats,
+        n_problems: int,
+        weights: Floats | None = None,
+        may_centre: bool = True,
+    ) -> Iterator[Training]:
+        tol, max_steps = float(self.tol), math.inf if self.max_iter < 0 else self.max_iter
+        monitor = Monitor(type(self).__name__, n_problems, tol, self.time_limit, bool(self.verbose))
+        with monitor, Team(self.n_jobs) as team:
+            yield Training(
+                X,
+                targets,
+                row_weights,
+                row_weights if weights is None else weights,
+                lambda resolve: formula_of(self, resolve),
+                may_centre,
+                self.cache_size,
+                Settings(tol, monitor, max_steps, bool(self.shrinking)),
+                team,
+            )
+
+    def _keep(
+        self,
+        training: Training,
+        outcomes: Sequence[Outcome],
+        support: Indices,
+        dual_coef: Floats,
+        intercepts: Floats,
+        parts: list[Part] | None = None,
+        unit: float = 1.0,
+    ) -> None:
+        """Set the fitted attributes. `unit` is the natural scale of the outputs.
+
+        Without `parts`, each row of `dual_coef` is one output.
+        """
+        X, formula = training.X, training.formula
+        if parts is None:
+            parts = [Part(np.arange(len(support)), dual_coef, np.arange(len(dual_coef)))]
+        parts = [
+            part._replace(weights=np.ascontiguousarray(part.weights))
+            for part in parts
+            if len(part.vectors)
+        ]
+        vectors = support if self._is_precomputed else take_rows(X, support)
+        is_sparse = sp.issparse(X) and formulas.is_built_in(formula)
+        self.support_ = support.astype(np.int32)
+        self.support_vectors_ = (
+            np.empty((0, 0))
+            if self._is_precomputed
+            else _as_configured(vectors)
+            if is_sparse
+            else vectors
+        )
+        self.n_support_ = np.array([len(support)], dtype=np.int32)
+        self.dual_coef_ = _as_configured(dual_coef) if is_sparse else dual_coef
+        if formula == formulas.LINEAR:
+            vectors = _weight_vectors(vectors, parts, len(intercepts), training.origin)
+            parts = []
+            if training.origin is not None:
+                shift = (
+                    vectors @ training.origin if is_sparse else (vectors * training.origin).sum(1)
+                )
+                intercepts = intercepts - shift
+        self.intercept_ = intercepts
+        self.shape_fit_ = getattr(X, "shape", (count_rows(X),))
+        terms = formulas.terms_of(formula)
+        self._gamma = terms[0].gamma if terms else 0.0  # where converters look for it
+
+        certificate = worst_of([outcome.certificate for outcome in outcomes])
+        is_convex = training.is_convex(support)
+        self.certificate_ = certificate if is_convex else certificate.without_convexity()
+        self.n_iter_: Any = np.array([min(o.steps, 2**31 - 1) for o in outcomes], dtype=np.int32)
+        self.fit_status_ = int(not certificate.converged)
+        tolerance = min(self.tol, 1e-3) * min(unit, 1.0) / 2
+        self._expansion = Expansion(formula, vectors, parts, intercepts, tolerance)
+        warn_if_stopped(self, certificate, {outcome.stop for outcome in outcomes})
+
+    def _evaluate(self, X: Any, finish: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._expansion.evaluate(self._check_rows(X, reset=False), self.n_jobs, finish)
+
+
+def _as_configured(matrix: Any) -> Any:
+    """In the sparse class that scikit-learn is set to return."""
+    as_array = get_config()["sparse_interface"] == "sparray"
+    return (sp.csr_array if as_array else sp.csr_matrix)(matrix)
+
+
+def _weight_vectors(vectors: Any, parts: list[Part], n_outputs: int, origin: Floats | None) -> Any:
+    """w = Σ coefficient × vector, for each output.
+
+    Where there is an origin the coefficients sum to 0, and measuring from it avoids cancellation.
+    """
+    shape = (n_outputs, vectors.shape[0])
+    coefficients = sp.csr_array(shape)
+    if parts:
+        outputs = np.concatenate([np.repeat(part.outputs, len(part.vectors)) for part in parts])
+        columns = np.concatenate([np.tile(part.vectors, len(part.outputs)) for part in parts])
+        values = np.concatenate([part.weights.ravel() for part in parts])
+        coefficients = sp.csr_array((values, (outputs, columns)), shape)
+    if not sp.issparse(vectors):
+        return coefficients @ (vectors if origin is None else vectors - origin)
+    if origin is not None:
+        vectors = vectors - sp.csr_array(np.ones((shape[1], 1))) @ sp.csr_array(origin[None])
+    return checks.canonical(coefficients @ vectors)

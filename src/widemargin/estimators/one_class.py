@@ -1,0 +1,90 @@
+"""Outlier detection."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import OutlierMixin
+
+from widemargin import checks
+from widemargin.estimators.common import store_parameters
+from widemargin.estimators.machine import NU, KernelMachine, Outcome
+from widemargin.runtime.arrays import Floats, count_rows
+from widemargin.solvers.dual import problems
+
+
+class OneClassSVM(OutlierMixin, KernelMachine):
+    """The one-class SVM, solved exactly, with a certificate.
+
+    Its other parameters and its attributes are those of `SVC`.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        In (0, 1]. At most this share of the training weight is flagged as outliers, and at least
+        this share belongs to support vectors.
+
+    Attributes
+    ----------
+    offset_ : ndarray of shape (1,)
+        `decision_function` is `score_samples` less this.
+    """
+
+    _rules: ClassVar = {**KernelMachine._rules, "nu": NU}
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        nu: float = 0.5,
+        shrinking: bool = True,
+        cache_size: float | str = "auto",
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        store_parameters(self, locals())
+
+    nu: float
+
+    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Learn the region that holds most of X. A weight of k counts as k copies of the row."""
+        with self._fitting():
+            X = self._check_rows(X, reset=True)
+            weights = checks.check_weights(sample_weight, count_rows(X))
+            no_targets = np.zeros(len(weights))
+            with self._training(X, no_targets, weights, n_problems=1, may_centre=False) as training:
+                distinct = training.distinct
+                problem = problems.one_class(distinct.rows, distinct.weights, float(self.nu))
+                [solution] = training.run(
+                    lambda posed, solve: solve(posed), [problem], [len(weights)]
+                )
+                # Rows on the boundary are inliers. At their mean, rounding would flag half of them.
+                intercept = solution.intercept
+                if solution.certificate.converged:
+                    inliers = solution.gradient[solution.beta < problem.upper]
+                    intercept = float(inliers.max(initial=intercept))
+                    intercept += solution.noise + 1e-12 * abs(intercept)
+                support, dual_coef = distinct.spread(solution.beta[None], 1.0)
+                outcomes, intercepts = [Outcome.of(solution)], np.array([intercept])
+                self._keep(training, outcomes, support, dual_coef, intercepts, unit=abs(intercept))
+            self.offset_ = -self.intercept_
+            self.n_iter_ = int(self.n_iter_[0])
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """The signed distance from the boundary: negative for outliers."""
+        return self._evaluate(X, lambda outputs: outputs[0])
+
+    def score_samples(self, X: Any) -> Floats:
+        """The decision function without its offset. Lower is more unusual."""
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Any) -> NDArray[np.intp]:
+        """+1 for inliers and −1 for outliers."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)

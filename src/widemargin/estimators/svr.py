@@ -1,0 +1,150 @@
+"""Support vector regression."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_array, column_or_1d
+
+from widemargin import checks
+from widemargin.estimators.common import store_parameters
+from widemargin.estimators.machine import NU, KernelMachine, Outcome
+from widemargin.estimators.training import Solver, Training
+from widemargin.runtime.arrays import Floats, Indices, count_rows
+from widemargin.solvers.dual import problems
+
+
+class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelMachine, ABC):
+    _rules: ClassVar = {**KernelMachine._rules, "C": checks.POSITIVE}
+
+    C: float
+
+    @abstractmethod
+    def _pose(self, rows: Indices, targets: Floats, costs: Floats) -> problems.Problem: ...
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            With `kernel="precomputed"`, the kernel matrix of shape (n_samples, n_samples).
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of k counts as k copies of the row.
+        """
+        with self._fitting():
+            X = self._check_rows(X, reset=True)
+            weights = checks.check_weights(sample_weight, count_rows(X))
+            checks.check_target_length(y, len(weights))
+            y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+            if y.ndim == 1 or y.shape[1] == 1:
+                keys = column_or_1d(y, warn=True)
+                y = keys[:, None]
+            else:
+                keys = np.unique(y, axis=0, return_inverse=True)[1].ravel()
+            with self._training(X, keys, weights, n_problems=y.shape[1]) as training:
+                self._fit_targets(training, y)
+        return self
+
+    def _fit_targets(self, training: Training, y: Floats) -> None:
+        distinct = training.distinct
+        costs, count = float(self.C) * distinct.weights, len(distinct.rows)
+        targets = y[distinct.rows].T
+        levels = np.median(targets, axis=1)  # taken out, so that a large offset costs no digits
+
+        def fit_target(index: int, solve: Solver) -> tuple[Outcome, Floats, float]:
+            solution = solve(self._pose(distinct.rows, targets[index] - levels[index], costs))
+            coefficients = solution.beta[:count] + solution.beta[count:]
+            return Outcome.of(solution), coefficients, solution.intercept
+
+        fits = training.run(fit_target, range(len(targets)), [count] * len(targets))
+        outcomes, coefficients, intercepts = zip(*fits, strict=True)
+        support, dual_coef = distinct.spread(np.array(coefficients), float(self.C))
+        unit = float(targets.std(axis=1).min())
+        self._keep(training, outcomes, support, dual_coef, levels + intercepts, unit=unit)
+        if len(targets) == 1:
+            self.n_iter_ = int(self.n_iter_[0])
+
+    def predict(self, X: Any) -> Floats:
+        """The predictions, of shape (n_samples,), or (n_samples, n_targets) for several targets."""
+        return self._evaluate(X, lambda outputs: outputs[0] if len(outputs) == 1 else outputs.T)
+
+
+class SVR(KernelRegressor):
+    """ε-support vector regression, solved exactly, with a certificate.
+
+    Minimises ½‖w‖² + C Σ max(0, |wᵀφ(xᵢ) + b − yᵢ| − ε), for each target. Its other parameters
+    and its attributes are those of `SVC`, with one row of `dual_coef_` for each target.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The cost of errors beyond the tube.
+    epsilon : float, default=0.1
+        The tube's half-width, in the units of y.
+    """
+
+    _rules: ClassVar = {**KernelRegressor._rules, "epsilon": checks.NON_NEGATIVE}
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        shrinking: bool = True,
+        cache_size: float | str = "auto",
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        store_parameters(self, locals())
+
+    epsilon: float
+
+    def _pose(self, rows: Indices, targets: Floats, costs: Floats) -> problems.Problem:
+        return problems.epsilon_tube(rows, targets, costs, float(self.epsilon))
+
+
+class NuSVR(KernelRegressor):
+    """ν-support vector regression: `SVR` with the tube's width found from the data.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        In (0, 1]. At most this share of the weight lies outside the tube, and at least this share
+        belongs to support vectors.
+    """
+
+    _rules: ClassVar = {**KernelRegressor._rules, "nu": NU}
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | str = "auto",
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        store_parameters(self, locals())
+
+    nu: float
+
+    def _pose(self, rows: Indices, targets: Floats, costs: Floats) -> problems.Problem:
+        return problems.nu_tube(rows, targets, costs, float(self.nu))

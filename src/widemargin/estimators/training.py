@@ -1,0 +1,113 @@
+"""What the problems of one kernel fit share: rows, kernel, threads, memory and the clock."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin import formulas
+from widemargin.gram.base import FLOAT64, Grams
+from widemargin.gram.build import build_gram, build_grams, check_domain, origin_of
+from widemargin.gram.cache import is_worth_caching
+from widemargin.kernels.definiteness import definiteness
+from widemargin.kernels.values import Gamma, GammaResolver
+from widemargin.rows.distinct import distinct_rows
+from widemargin.rows.survey import survey
+from widemargin.runtime import memory
+from widemargin.runtime.arrays import Floats, Indices, aligned
+from widemargin.runtime.team import Team
+from widemargin.solvers.dual.descent import Settings
+from widemargin.solvers.dual.problems import Problem
+from widemargin.solvers.dual.solve import SMALL, Solution, solve
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Solver = Callable[[Problem], Solution]
+
+_LARGEST_KERNEL_SIZE = 1e75  # the solver squares products of these
+_CONVEXITY_SAMPLE = 200
+
+
+class Training:
+    """`row_weights` count as copies of rows. `weights` adds the class weights to them.
+
+    With `may_centre`, the problems do not change when a linear kernel's rows are all moved alike.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        targets: NDArray[Any],
+        row_weights: Floats,
+        weights: Floats,
+        formula_of: Callable[[GammaResolver], formulas.Formula],
+        may_centre: bool,
+        cache_size: float | str,
+        settings: Settings,
+        team: Team,
+    ) -> None:
+        self.X, self.settings, self._team, self._cache_size = X, settings, team, cache_size
+        is_built_in = formulas.is_built_in(formula_of(lambda _: 1.0))
+        summary = survey(X, np.where(weights > 0, row_weights, 0), team) if is_built_in else None
+
+        def resolve(gamma: Gamma) -> float:
+            if gamma == "scale" and summary:
+                return 1 / (X.shape[1] * summary.variance) if summary.variance else 1.0
+            return 1 / X.shape[1] if isinstance(gamma, str) else float(gamma)
+
+        self.formula = formula_of(resolve)
+        check_domain(self.formula, X)
+        if summary and not summary.variance < np.inf:
+            raise ValueError("X holds values so large that their squares overflow. Scale it.")
+        fingerprints = summary.fingerprints if summary else None
+        self.distinct = distinct_rows(X, targets, weights, fingerprints)
+        centred = may_centre and self.formula == formulas.LINEAR
+        self.origin = origin_of(summary) if centred and summary else None
+        if len(self.distinct.rows) <= SMALL:
+            self.grams = Grams(*[build_gram(self.formula, X, summary, FLOAT64, team, centred)] * 2)
+        else:
+            self.grams = build_grams(self.formula, X, summary, team, centred)
+        if not self.grams.fast.rounding().size[self.distinct.rows].max() < _LARGEST_KERNEL_SIZE:
+            raise ValueError(
+                "The kernel's values are too large to be finite in the solver. "
+                "Scale X, or lower gamma or degree."
+            )
+
+    def run(
+        self, job: Callable[[Task, Solver], Result], tasks: Sequence[Task], sizes: Sequence[int]
+    ) -> list[Result]:
+        """Do `job` for each task, given how many rows each has. Large ones start first."""
+        workers = min(self._team.size, len(tasks))
+        room = 0
+        if max(sizes) > SMALL and is_worth_caching(self.grams.exact):
+            # A cache leaves a third of its space to the caches of its subsets.
+            whole_matrix = FLOAT64.itemsize * (max(sizes) + 64) ** 2
+            room = min(memory.budget(self._cache_size) // workers, whole_matrix * 3 // 2)
+        spaces: list[NDArray[np.uint8]] = []  # reused, since fresh pages are slow
+
+        def do(index: int) -> Result:
+            try:
+                space = spaces.pop()
+            except IndexError:
+                space = aligned(room // 8, FLOAT64).view(np.uint8)
+            result = job(tasks[index], lambda posed: solve(posed, self.grams, self.settings, space))
+            spaces.append(space)
+            return result
+
+        order = sorted(range(len(tasks)), key=lambda index: -sizes[index])
+        results = dict(zip(order, self._team.map(do, order), strict=True))
+        return [results[index] for index in range(len(tasks))]
+
+    def is_convex(self, support: Indices) -> bool:
+        """A built-in kernel is judged by its formula, and the user's by a sample of its matrix."""
+        if formulas.is_built_in(self.formula):
+            return not formulas.may_be_indefinite(self.formula)
+        rows = self.distinct.rows if len(self.distinct.rows) <= _CONVEXITY_SAMPLE else support
+        if not len(rows):
+            return True
+        sample = np.ascontiguousarray(rows[:: -(-len(rows) // _CONVEXITY_SAMPLE)])
+        K = self.grams.exact.block(sample, sample)[:, : len(sample)]
+        # Users often compute their kernels in float32.
+        eps = float(np.finfo(np.float32).eps)
+        return definiteness((K + K.T) / 2, eps).is_psd

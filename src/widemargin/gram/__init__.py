@@ -1,0 +1,1 @@
+"""The kernel matrix as an operator. Solvers and prediction reach a kernel only through it."""

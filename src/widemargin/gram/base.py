@@ -1,0 +1,78 @@
+"""What every provider of kernel values offers."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.gram.loops import add_rows
+from widemargin.runtime.arrays import Floats, Indices, Matrix, Values, padded, padded_length, spans
+from widemargin.runtime.team import Team
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+_TILE_ROWS, _TILE_COLUMNS = 256, 1024
+
+
+class Rounding(NamedTuple):
+    """|K[i, j]| is at most size[i] × size[j], and is typically off by under error[i] × size[j]."""
+
+    size: Floats
+    error: Floats
+
+
+class Grams(NamedTuple):
+    """One kernel, for the search and for the proof. The two may be the same."""
+
+    fast: "Gram"
+    exact: "Gram"
+
+
+class Gram(ABC):
+    """The kernel between the training rows and the columns, both addressed by index.
+
+    The columns are the training rows too, except in the result of `against`. A value does not
+    depend on the block that it is asked for in, so caching and threading change no result.
+    """
+
+    dtype: np.dtype[Any]  # the precision of the values
+    cost: float  # of one value, in multiply-adds
+    team: Team
+
+    @abstractmethod
+    def fill(self, rows: Indices, columns: Indices, out: Values) -> None:
+        """Write K[rows, columns] to `out`, whose rows are padded, leaving the padding finite."""
+
+    @abstractmethod
+    def rounding(self) -> Rounding:
+        """The scale of each training row's values, and of their rounding errors."""
+
+    def against(self, X: Matrix, team: Team) -> "Gram":
+        """The same kernel and rows, with the rows of X as columns."""
+        raise NotImplementedError
+
+    def focus(self, columns: Indices) -> "Gram":
+        """A hint that the next calls will keep to these training rows."""
+        return self
+
+    def block(self, rows: Indices, columns: Indices) -> Values:
+        """K[rows, columns], with padded rows."""
+        out = padded(len(rows), len(columns), self.dtype)
+        self.fill(rows, columns, out)
+        return out
+
+    def accumulate(self, rows: Indices, weights: Floats, columns: Indices, sums: Floats) -> None:
+        """sums += weights @ K[rows, columns], in float64 and in the order of `rows`."""
+
+        def add_span(span: slice) -> None:
+            for chunk in spans(len(rows), _TILE_ROWS):
+                self.team.check()
+                tile = self.block(rows[chunk], columns[span])
+                padded_sums = np.zeros((len(sums), tile.shape[1]))
+                padded_sums[:, : span.stop - span.start] = sums[:, span]
+                factors = np.ascontiguousarray(weights[:, chunk])
+                add_rows(tile, np.arange(len(tile)), factors, padded_sums, 0, tile.shape[1])
+                sums[:, span] = padded_sums[:, : span.stop - span.start]
+
+        width = padded_length(_TILE_COLUMNS * max(1, _TILE_ROWS // max(len(rows), 1)), self.dtype)
+        self.team.map(add_span, spans(len(columns), width))

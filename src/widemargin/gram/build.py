@@ -1,0 +1,91 @@
+"""Choosing the provider for a kernel and its rows."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.formulas import (
+    CHI2_DISTANCE,
+    DOT,
+    L1_DISTANCE,
+    SQUARED_DISTANCE,
+    Formula,
+    Function,
+    Precomputed,
+    Term,
+    terms_of,
+)
+from widemargin.gram.base import FLOAT32, FLOAT64, Gram, Grams
+from widemargin.gram.combined import CombinedGram
+from widemargin.gram.compiled import CompiledGram
+from widemargin.gram.supplied import FunctionGram, PrecomputedGram
+from widemargin.rows.packing import Layout, choose_layout
+from widemargin.rows.survey import Survey
+from widemargin.runtime.arrays import Floats, Matrix, count_rows
+from widemargin.runtime.team import Team
+
+# Magnitudes that leave float32 room for squares and long sums.
+_FLOAT32_RANGE = 1e12
+
+
+def build_gram(
+    formula: Formula,
+    X: Any,
+    survey: Survey | None,
+    dtype: np.dtype[Any],
+    team: Team,
+    centred: bool = False,
+) -> Gram:
+    """The kernel matrix of X. Built-in kernels need its survey.
+
+    `centred` moves the rows by `origin_of` the survey, which changes a dot product.
+    """
+    if isinstance(formula, Function):
+        return FunctionGram(formula.evaluate, X, count_rows(X), team)
+    if isinstance(formula, Precomputed):
+        return PrecomputedGram(X, np.arange(len(X)), team)
+    if not isinstance(formula, Term):
+        parts = [build_gram(part, X, survey, dtype, team) for part in formula.parts]
+        return CombinedGram(formula, parts, X.shape[0], dtype, team)
+    assert survey is not None
+    if dtype == FLOAT64 and not centred and not sp.issparse(X):
+        layout = Layout(None, X.shape[1])  # reads X where it lies
+    else:
+        is_distance = formula.measure in (SQUARED_DISTANCE, L1_DISTANCE)
+        layout = choose_layout(survey, centred or (is_distance and dtype == FLOAT32))
+    return CompiledGram(formula, X, layout, dtype, team)
+
+
+def origin_of(survey: Survey) -> Floats:
+    """The point that a `centred` kernel measures from."""
+    return choose_layout(survey, centred=True).origin
+
+
+def build_grams(
+    formula: Formula, X: Any, survey: Survey | None, team: Team, centred: bool = False
+) -> Grams:
+    """The kernel matrix in float64, with a float32 twin where that can be trusted."""
+    exact = build_gram(formula, X, survey, FLOAT64, team, centred)
+    if survey is None or not _suits_float32(formula, survey):
+        return Grams(exact, exact)
+    fast = build_gram(formula, X, survey, FLOAT32, team, centred)
+    size, error = fast.rounding()
+    in_range = 1 / _FLOAT32_RANGE < size.max() < _FLOAT32_RANGE and np.isfinite(error).all()
+    return Grams(fast if in_range else exact, exact)
+
+
+def _suits_float32(formula: Formula, survey: Survey) -> bool:
+    scales = [survey.variance, *(term.gamma for term in terms_of(formula))]
+    return all(_FLOAT32_RANGE**-2 < scale < _FLOAT32_RANGE**2 for scale in scales)
+
+
+def check_domain(formula: Formula, X: Matrix) -> None:
+    """Refuse rows that the kernel is not defined on."""
+    if any(term.measure == CHI2_DISTANCE for term in terms_of(formula)) and X.min() < 0:
+        raise ValueError(f"The chi2 kernel needs non-negative input, but X contains {X.min():g}.")
+
+
+def is_bounded(formula: Formula) -> bool:
+    """Whether a built-in kernel stays in range however far away a row lies."""
+    return all(term.measure != DOT for term in terms_of(formula))

@@ -1,0 +1,51 @@
+"""Explicit feature maps, for kernels that are polynomials in the dot product."""
+
+import math
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.polynomial import Polynomial
+
+from widemargin.formulas import DOT, POWER, Formula, Product, Sum, Term
+from widemargin.runtime.arrays import Floats, Matrix
+
+MOST_VALUES = 10**9
+
+
+def polynomial_features(formula: Formula, X: Matrix) -> Floats:
+    """Expand Σ aₖ (x·z)ᵏ by the multinomial theorem."""
+    coefficients = _in_dot_product(formula).trim().coef
+    if coefficients.min() < 0:
+        raise ValueError("This polynomial has a negative coefficient, so it has no feature map.")
+    n_rows, n_columns = X.shape
+    width = sum(math.comb(n_columns + k - 1, k) for k in range(len(coefficients)))
+    if n_rows * width > MOST_VALUES:
+        raise ValueError(
+            f"The feature map would have {n_rows} × {width} values; the limit is {MOST_VALUES:,}."
+        )
+    X = X.toarray() if sp.issparse(X) else X
+    # For each monomial: its values times √(its multinomial coefficient), its last variable, and
+    # the power of that variable.
+    monomials, last, power = np.ones((n_rows, 1)), np.zeros(1, np.intp), np.zeros(1, np.intp)
+    blocks = [np.empty((n_rows, 0))]
+    for degree, coefficient in enumerate(coefficients):
+        if degree:
+            parents = np.repeat(np.arange(len(last)), n_columns - last)
+            factors = np.concatenate([np.arange(first, n_columns) for first in last])
+            last, power = factors, np.where(factors == last[parents], power[parents] + 1, 1)
+            monomials = monomials[:, parents] * X[:, factors] * np.sqrt(degree / power)
+        if coefficient:
+            blocks.append(math.sqrt(coefficient) * monomials)
+    return np.hstack(blocks)
+
+
+def _in_dot_product(formula: Formula) -> Polynomial:
+    if isinstance(formula, Sum):
+        return sum(map(_in_dot_product, formula.parts), Polynomial([formula.constant]))
+    if isinstance(formula, Product):
+        return math.prod(map(_in_dot_product, formula.parts), start=Polynomial([formula.constant]))
+    if isinstance(formula, Term) and (formula.measure, formula.map) == (DOT, POWER):
+        return Polynomial([formula.coef0, formula.gamma]) ** formula.degree
+    raise ValueError(
+        "Only polynomial kernels, and their sums and products, have a finite feature map."
+    )

@@ -1,0 +1,1 @@
+"""Threads, memory, progress and compilation: what the numerics run on."""

@@ -1,0 +1,24 @@
+"""The project's two Numba decorators."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from numba import njit
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fastmath: results must not depend on how the compiler reorders sums. See simd.py.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def jit(function: Function) -> Function:
+    """Compile on first call, and keep the code on disk for later processes."""
+    try:
+        return njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # Numba found no folder that it can write to
+        return njit(**_OPTIONS)(function)
+
+
+def helper(function: Function) -> Function:
+    """Compile to be inlined into other compiled code. Python cannot call the result."""
+    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)

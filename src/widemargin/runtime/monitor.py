@@ -1,0 +1,93 @@
+"""A fit's clock and its progress display."""
+
+import math
+import threading
+import time
+from collections.abc import Hashable
+from typing import Self
+
+_SECONDS_BETWEEN_LINES = 2.0
+
+
+class Monitor:
+    """Watches the `n_tasks` problems of one fit. Use it in a `with` block."""
+
+    def __init__(
+        self, name: str, n_tasks: int, tol: float, time_limit: float | None, verbose: bool
+    ) -> None:
+        self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+        self._tol = tol
+        self._n_tasks = n_tasks
+        self._finished = 0
+        self._running: dict[Hashable, tuple[float, float]] = {}  # first and latest violation
+        self._worst_finished = 0.0
+        self._lock = threading.Lock()
+        self._display = _Display(name) if verbose else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._display:
+            self._display.close()
+
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def report(self, task: Hashable, violation: float, finished: bool = False) -> None:
+        """Record how far `task` is from optimal."""
+        if self._display is None:
+            return
+        with self._lock:
+            first, _ = self._running.pop(task, (violation, violation))
+            if finished:
+                self._finished += 1
+                self._worst_finished = max(self._worst_finished, violation)
+            else:
+                self._running[task] = (first, violation)
+            states = self._running.values()
+            done = self._finished + sum(self._fraction(*state) for state in states)
+            worst = max([self._worst_finished, *(latest for _, latest in states)])
+            status = f"violation {worst:.1e}, tol {self._tol:g}"
+            if self._n_tasks > 1:
+                status += f", {self._finished}/{self._n_tasks} problems"
+            self._display.show(done / self._n_tasks, status)
+
+    def _fraction(self, first: float, latest: float) -> float:
+        """Progress on a log scale, on which the solvers advance about evenly."""
+        if min(first, latest) <= self._tol:
+            return 0.99
+        return max(0.0, math.log(first / latest) / math.log(first / self._tol))
+
+
+class _Display:
+    """A live bar on a terminal or in a notebook, and occasional lines in a log."""
+
+    def __init__(self, name: str) -> None:
+        from rich.console import Console  # slow to import, and most fits are silent
+        from rich.progress import Progress, TimeElapsedColumn
+
+        self._name = name
+        self._console = Console(stderr=True, highlight=False)
+        self._bar = Progress(
+            *Progress.get_default_columns()[:3],
+            TimeElapsedColumn(),
+            "{task.fields[status]}",
+            console=self._console,
+            disable=not (self._console.is_terminal or self._console.is_jupyter),
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._task = self._bar.add_task(name, total=1, status="starting")
+        self._next_line = 0.0
+        self._bar.start()
+
+    def show(self, fraction: float, status: str) -> None:
+        self._bar.update(self._task, completed=fraction, status=status)
+        if self._bar.disable and (fraction == 1 or time.monotonic() > self._next_line):
+            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            self._console.print(f"{self._name} {fraction:4.0%} {status}", markup=False)
+
+    def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()

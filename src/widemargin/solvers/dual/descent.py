@@ -1,0 +1,232 @@
+"""The working-set loop: solve a tile, update the gradient, shrink."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin.gram.base import Gram
+from widemargin.runtime.arrays import Floats, Indices, Values, inner
+from widemargin.runtime.monitor import Monitor
+from widemargin.solvers.dual.active_set import ActiveSet
+from widemargin.solvers.dual.problems import Problem
+from widemargin.solvers.dual.smo import smo
+from widemargin.solvers.dual.variables import (
+    Variables,
+    choose_members,
+    commit,
+    find_extremes,
+    rate_urges,
+)
+from widemargin.solvers.outcome import Stop
+
+# Tiles have about this many rows per square root of the problem's size.
+_TILE_SCALE, _SMALLEST_TILE, _LARGEST_FIRST_TILE = 6, 224, 1024
+# A tile doubles when this many rounds, beyond two sweeps of the rows, do not halve the violation.
+_PATIENCE, _LARGEST_TILE = 40, 2048
+_TILE_PROGRESS = 0.05  # a tile is solved to this share of the violation
+_SMO_STEPS_PER_ROW = 20  # beyond this, the active-set method takes over
+
+_LEAST_TO_SHRINK = 2000  # variables; with fewer, the bookkeeping costs more than it saves
+_LEAST_TO_SAMPLE, _SAMPLE_STEP = 3000, 3
+_KEPT_PER_RESTLESS, _LEAST_KEPT, _MOST_KEPT = 1.4, 0.2, 0.6
+# Until the first violation has halved, frozen rows are revisited after this much progress.
+_EARLY_PROGRESS = 0.1
+
+_ROUNDS_PER_AUDIT = 8
+_FLOAT64_EPS = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float
+    monitor: Monitor
+    max_steps: float = math.inf
+    shrinking: bool = True
+
+
+class Descent:
+    """Improves the variables of one problem, and remembers why it had to stop."""
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.steps = 0
+        self.stop: Stop | None = None
+        self._problem, self._settings = problem, settings
+        self._has_ceiling = problem.ceiling < math.inf
+        self._least_noise = _FLOAT64_EPS * float(np.abs(problem.linear).max())
+        self._rounds = 0
+        self._first_violation = 0.0
+        self._tile_size = int(
+            min(max(_SMALLEST_TILE, _TILE_SCALE * len(problem.rows) ** 0.5), _LARGEST_FIRST_TILE)
+        )
+
+    def run(self, variables: Variables, gram: Gram, target: float) -> None:
+        """Go on until the violation is down to `target`, or to the gradient's rounding noise."""
+        self._team = gram.team
+        self._sizes, errors = gram.rounding()
+        self._typical_error = float(np.add.reduce(errors[variables.rows])) / len(variables.rows)
+        self._objective = self._problem.objective(variables) if self._has_ceiling else 0.0
+        self._is_cold = self._rounds == 0 and not variables.beta.any()
+        self._descend(variables, gram, target, frozen_mass=0.0)
+
+    def polish(self, variables: Variables, gram: Gram) -> None:
+        """Take a small, solved problem to the last digits."""
+        members = np.arange(len(variables.rows))
+        beta = variables.beta.copy()
+        tile = gram.block(variables.rows, variables.rows)
+        self._pivot(tile, variables, members, beta, 8 * self.noise)
+        _move(variables, members, beta, variables.rows, variables.gradient, gram)
+
+    def _descend(
+        self, variables: Variables, parent: Gram, target: float, frozen_mass: float
+    ) -> None:
+        """Solve for these variables with all others frozen. Shrinking is a recursive call."""
+        gram, count = parent.focus(variables.rows), len(variables.rows)
+        may_shrink = self._settings.shrinking and count > _LEAST_TO_SHRINK
+        self._audit(variables, frozen_mass)
+        if may_shrink and self._is_cold and count > _LEAST_TO_SAMPLE:
+            # The boundary of a subsample tells which rows are worth a closer look.
+            sample = np.zeros(count, np.bool_)
+            sample[::_SAMPLE_STEP] = True
+            first_violation = find_extremes(variables, np.empty((2, 3)))
+            self._shrink(variables, sample, gram, max(target, first_violation / 2), frozen_mass)
+
+        extremes, members = np.empty((2, 3)), np.empty(0, np.intp)
+        milestone, patience, last_shrink = math.inf, 0, 0
+        while True:
+            violation = find_extremes(variables, extremes)
+            self._settings.monitor.report(self, violation)
+            if not violation > max(target, self.noise) or self._must_stop():
+                break
+            if may_shrink and self._rounds > last_shrink and count > self._tile_size:
+                active = _contenders(variables, extremes)
+                if active is not None:
+                    last_shrink = self._rounds
+                    is_early = violation > self._first_violation / 2
+                    aim = max(target, _EARLY_PROGRESS * violation) if is_early else target
+                    self._shrink(variables, active, gram, aim, frozen_mass)
+                    continue
+
+            patience += 1
+            if violation < milestone:
+                milestone, patience = violation / 2, 0
+            elif patience > _PATIENCE + 2 * count / self._tile_size:
+                self._tile_size, patience = min(2 * self._tile_size, _LARGEST_TILE), 0
+
+            if not self._rounds:
+                self._first_violation = violation
+            size = self._tile_size
+            if count <= size:
+                members, aim = np.arange(count), max(target, 1e-4 * violation)
+            else:
+                members = choose_members(variables, extremes, members, size, size // 2)
+                aim = max(target / 2, _TILE_PROGRESS * violation)
+            went_smoothly = self._round(variables, members, gram, max(aim, self.noise / 2))
+            if not went_smoothly or self._rounds % _ROUNDS_PER_AUDIT == 0:
+                self._audit(variables, frozen_mass)
+        self._audit(variables, frozen_mass)
+
+    def _shrink(
+        self,
+        variables: Variables,
+        is_active: NDArray[np.bool_],
+        gram: Gram,
+        target: float,
+        frozen_mass: float,
+    ) -> None:
+        """Solve for some variables, then bring the others' gradient up to date."""
+        active, frozen = is_active.nonzero()[0], (~is_active).nonzero()[0]
+        part = variables.subset(active)
+        frozen_mass += max(0.0, self._mass_of(variables) - self._mass_of(part))
+        self._descend(part, gram, target, frozen_mass)
+        variables.gradient[active] = part.gradient
+        stale = variables.gradient[frozen]
+        _move(variables, active, part.beta, variables.rows[frozen], stale, gram)
+        variables.gradient[frozen] = stale
+
+    def _round(self, variables: Variables, members: Indices, gram: Gram, aim: float) -> bool:
+        """Solve one tile. Return whether SMO alone was enough."""
+        self._rounds += 1
+        rows, beta = variables.rows[members], variables.beta[members]
+        tile = gram.block(rows, rows)
+        allowed = min(_SMO_STEPS_PER_ROW * len(members), self._settings.max_steps - self.steps)
+        steps, finished = smo(tile, variables, members, beta, aim, int(allowed))
+        self.steps += steps
+        if not finished:
+            self._pivot(tile, variables, members, beta, aim)
+
+        before = variables.subset(members) if self._has_ceiling else None
+        if not _move(variables, members, beta, variables.rows, variables.gradient, gram):
+            self.stop = Stop.PRECISION
+        if before is not None:
+            mean_gradient = (before.gradient + variables.gradient[members]) / 2
+            self._objective += inner(beta - before.beta, mean_gradient)
+        return finished
+
+    def _pivot(
+        self, tile: Values, variables: Variables, members: Indices, beta: Floats, aim: float
+    ) -> None:
+        """Carry on from the members' values `beta` by the active-set method."""
+        own = variables.subset(members)
+        own.gradient[:] += np.einsum("i,ij->j", own.beta - beta, tile[:, : len(members)])
+        method = ActiveSet(tile, own._replace(beta=beta))
+        last_step = min(self.steps + 10 * len(members) + 100, self._settings.max_steps)
+        finished = False
+        while not finished and self.steps < last_step:
+            pivots, finished = method.advance(aim, int(last_step - self.steps))
+            self.steps += pivots
+            self._team.check()
+            if self._settings.monitor.out_of_time():
+                break
+
+    def _must_stop(self) -> bool:
+        if self._has_ceiling and self._objective > self._problem.ceiling:
+            self.stop = Stop.CEILING
+        elif self.steps >= self._settings.max_steps:
+            self.stop = Stop.MAX_ITER
+        elif self._rounds and self._settings.monitor.out_of_time():  # one round gives a model
+            self.stop = Stop.TIME_LIMIT
+        return self.stop is not None
+
+    def _audit(self, variables: Variables, frozen_mass: float) -> None:
+        """Update `noise`, a generous estimate of the rounding error in an entry of the gradient."""
+        mass = frozen_mass + self._mass_of(variables)
+        self.noise = self._least_noise + self._typical_error * math.sqrt(mass)
+
+    def _mass_of(self, variables: Variables) -> float:
+        """The squared length of β, weighted by the size of each variable's kernel values."""
+        scaled = variables.beta * self._sizes[variables.rows]
+        return inner(scaled, scaled)
+
+
+def _contenders(variables: Variables, extremes: Floats) -> NDArray[np.bool_] | None:
+    """The variables that want to move and those nearest to wanting it, if they are few enough.
+
+    Keeping a fixed share at least makes a ladder of levels, in which each one catches the near
+    misses of the next without going back to all rows.
+    """
+    count = len(variables.rows)
+    urges = np.empty(count)
+    wanted = int(
+        max(_KEPT_PER_RESTLESS * rate_urges(variables, extremes, urges), _LEAST_KEPT * count)
+    )
+    if wanted > _MOST_KEPT * count:
+        return None
+    active = urges >= np.partition(urges, count - wanted)[count - wanted]
+    return active if np.count_nonzero(active) <= (1 + _MOST_KEPT) / 2 * count else None  # ties
+
+
+def _move(
+    variables: Variables,
+    members: Indices,
+    beta: Floats,
+    columns: Indices,
+    gradient: Floats,
+    gram: Gram,
+) -> bool:
+    """Set the members to `beta`, and update the `gradient` of `columns`. Did any change?"""
+    rows, drops = commit(variables, members, beta)
+    if len(rows):
+        gram.accumulate(rows, drops[None], columns, gradient[None])
+    return len(rows) > 0

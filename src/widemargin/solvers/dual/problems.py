@@ -1,0 +1,156 @@
+"""The SVM formulations, each posed as the one quadratic programme."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from widemargin.gram.base import Gram
+from widemargin.runtime.arrays import Floats, Indices, inner
+from widemargin.solvers.dual.variables import Variables
+
+# Classes whose hulls come closer than this share of the data's radius count as touching.
+LEAST_SEPARATION = 1e-6
+_RADIUS_SAMPLE = 64
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+@dataclass(frozen=True)
+class Problem:
+    rows: Indices  # the kernel row of each variable
+    linear: Floats  # p
+    lower: Floats
+    upper: Floats
+    start: Floats  # a feasible β, which fixes the sums
+    split: int  # where the second group starts; the number of variables if there is none
+    ceiling: float = math.inf  # an objective above this shows that there is no useful answer
+    has_twins: bool = False  # whether variables share kernel rows
+
+    def objective(self, variables: Variables) -> float:
+        return inner(variables.beta, self.linear + variables.gradient) / 2
+
+    def duality_gap(self, variables: Variables, offsets: list[float]) -> float:
+        """Primal less dual objective, summed from terms that cannot be negative."""
+        _, beta, gradient, lower, upper, _ = variables
+        gap = 0.0
+        for group, offset in zip(variables.groups(), offsets, strict=True):
+            excess = gradient[group] - offset
+            gap += inner(np.where(excess > 0, upper[group], lower[group]) - beta[group], excess)
+        return gap
+
+    def tolerance_scale(self, offsets: list[float]) -> float:
+        """What `tol` is multiplied by, in a form whose decision values have no fixed unit."""
+        return 1.0
+
+
+class _HardMargin(Problem):
+    def duality_gap(self, variables: Variables, offsets: list[float]) -> float:
+        """The primal is taken at (w, b) scaled until the nearest row is on the margin."""
+        least_margin = 1 - float(np.max(self.linear * (variables.gradient - offsets[0])))
+        if least_margin <= 0:
+            return math.inf
+        squared_norm = inner(variables.beta, self.linear - variables.gradient)
+        return max(0.0, squared_norm / (2 * least_margin**2) - self.objective(variables))
+
+
+class _NuMargin(Problem):
+    def tolerance_scale(self, offsets: list[float]) -> float:
+        """The solution will be divided by its margin ρ, and its violation with it."""
+        return min(1.0, max(half_spread(offsets), 1e-300))
+
+
+def half_spread(offsets: list[float]) -> float:
+    """What the second constraint of a ν form buys: the margin ρ, or minus the tube's ε."""
+    return (offsets[1] - offsets[0]) / 2
+
+
+def soft_margin(rows: Indices, signs: Floats, costs: Floats) -> Problem:
+    """min ½‖w‖² + Σ costᵢ ξᵢ with signᵢ (wᵀφ(xᵢ) + b) ≥ 1 − ξᵢ."""
+    bounds = signs * costs
+    start = np.zeros(len(rows))
+    return Problem(rows, signs, np.minimum(bounds, 0), np.maximum(bounds, 0), start, len(rows))
+
+
+def hard_margin(rows: Indices, signs: Floats, gram: Gram) -> Problem:
+    """min ½‖w‖² with signᵢ (wᵀφ(xᵢ) + b) ≥ 1.
+
+    When the hulls are δ apart, the optimum is 2/δ² and no |βᵢ| exceeds it. So the least δ that
+    counts gives both a ceiling for the objective and finite bounds that never bind below it.
+    """
+    ceiling = 2 / (LEAST_SEPARATION**2 * _squared_radius(rows, gram))
+    soft = soft_margin(rows, signs, np.full(len(rows), 4 * ceiling))
+    return _HardMargin(**{**vars(soft), "ceiling": ceiling})
+
+
+def nu_margin(rows: Indices, n_positive: int, weights: Floats, nu: float, gram: Gram) -> Problem:
+    """min ½‖w‖² − νρ Σ weightᵢ + Σ weightᵢ ξᵢ with yᵢ (wᵀφ(xᵢ) + b) ≥ ρ − ξᵢ.
+
+    The positive rows come first. In the dual, w joins the nearest points of the classes' reduced
+    hulls, times the sum of either group, so the ceiling is where those hulls touch.
+    """
+    total = nu * float(weights.sum()) / 2
+    positive, negative = weights[:n_positive], weights[n_positive:]
+    bounds = np.concatenate([positive, -negative])
+    start = np.concatenate([_fill(positive, total), -_fill(negative, total)])
+    ceiling = -((LEAST_SEPARATION * total) ** 2) * _squared_radius(rows, gram) / 2
+    lower, upper = np.minimum(bounds, 0), np.maximum(bounds, 0)
+    return _NuMargin(rows, np.zeros(len(rows)), lower, upper, start, n_positive, ceiling)
+
+
+def one_class(rows: Indices, weights: Floats, nu: float) -> Problem:
+    """min ½‖w‖² − νρ Σ weightᵢ + Σ weightᵢ ξᵢ with wᵀφ(xᵢ) ≥ ρ − ξᵢ."""
+    zeros = np.zeros(len(rows))
+    start = _fill(weights, nu * float(weights.sum()))
+    return Problem(rows, zeros, zeros, weights, start, len(rows))
+
+
+def epsilon_tube(rows: Indices, targets: Floats, costs: Floats, epsilon: float) -> Problem:
+    """min ½‖w‖² + Σ costᵢ max(0, |wᵀφ(xᵢ) + b − targetᵢ| − ε).
+
+    Each row has two variables, which pull the function up and down. Its coefficient is their sum.
+    """
+    zeros = np.zeros(len(rows))
+    return Problem(
+        rows=np.concatenate([rows, rows]),
+        linear=np.concatenate([targets - epsilon, targets + epsilon]),
+        lower=np.concatenate([zeros, -costs]),
+        upper=np.concatenate([costs, zeros]),
+        start=np.concatenate([zeros, zeros]),
+        split=2 * len(rows),
+        has_twins=True,
+    )
+
+
+def nu_tube(rows: Indices, targets: Floats, costs: Floats, nu: float) -> Problem:
+    """As `epsilon_tube`, with ε a variable that costs ν Σ costᵢ."""
+    half = _fill(costs, nu * float(costs.sum()) / 2)
+    tube = epsilon_tube(rows, targets, costs, 0.0)
+    return replace(tube, start=np.concatenate([half, -half]), split=len(rows))
+
+
+def _fill(capacities: Floats, total: float) -> Floats:
+    """Amounts that add up to `total`, all but one of them full or empty.
+
+    The full ones are scattered evenly, so that sorted data still gives a fair start.
+    """
+    if total >= capacities.sum() * (1 - 1e-13):
+        return capacities.copy()
+    order = np.argsort(np.arange(len(capacities)) * _GOLDEN_RATIO % 1)
+    ordered = capacities[order]
+    n_full = int(np.cumsum(ordered).searchsorted(total))
+    amounts = np.zeros(len(capacities))
+    amounts[order[:n_full]] = ordered[:n_full]
+    last = order[min(n_full, len(order) - 1)]
+    amounts[last] = np.clip(total - ordered[:n_full].sum(), 0, capacities[last])
+    return amounts
+
+
+def _squared_radius(rows: Indices, gram: Gram) -> float:
+    """How far the rows reach in feature space, from the mean of a sample of them."""
+    step = -(-len(rows) // _RADIUS_SAMPLE)
+    sample = np.ascontiguousarray(rows[::step])
+    products = np.zeros((1, len(rows)))
+    gram.accumulate(sample, np.full((1, len(sample)), 1 / len(sample)), rows, products)
+    diagonal = gram.rounding().size[rows] ** 2
+    reach = np.max(diagonal - 2 * products[0]) + products[0, ::step].mean()
+    return max(float(reach), 1e-15 * float(diagonal.max()), 1e-250)

@@ -1,0 +1,63 @@
+"""How a solve ended, and the evidence for its answer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+
+class Stop(Enum):
+    """Why a solver stopped short of its tolerance."""
+
+    MAX_ITER = auto()
+    TIME_LIMIT = auto()
+    PRECISION = auto()  # float64 cannot resolve the tolerance
+    CEILING = auto()  # the objective has shown that the problem has no useful answer
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """The proof that comes with a fit: the optimum lies between `dual` and `primal`.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether every problem of the fit met its tolerance.
+    kkt_violation : float
+        How far the optimality conditions are from holding, at worst over the problems. For kernel
+        SVMs this is LIBSVM's stopping quantity.
+    primal, dual : float
+        The objectives of the problem with the largest relative gap.
+    duality_gap : float
+        That gap: (primal − dual) / max(|primal|, |dual|).
+    convex : bool
+        False if the kernel is indefinite. The fit is then only a stationary point, and nothing
+        bounds the global optimum, so `primal` and `duality_gap` are infinite.
+    """
+
+    converged: bool
+    kkt_violation: float
+    primal: float
+    dual: float
+    duality_gap: float
+    convex: bool = True
+
+    def without_convexity(self) -> "Certificate":
+        return replace(self, convex=False, primal=math.inf, duality_gap=math.inf)
+
+
+def certify(converged: bool, violation: float, dual: float, gap: float) -> Certificate:
+    """The certificate of one problem, given its absolute duality gap."""
+    primal = dual + gap
+    scale = max(abs(primal), abs(dual))
+    relative = 1.0 if gap == math.inf else gap / scale if scale else 0.0
+    return Certificate(converged, float(violation), float(primal), float(dual), float(relative))
+
+
+def worst_of(certificates: Sequence[Certificate]) -> Certificate:
+    """One certificate that holds for all the problems of a fit."""
+    return replace(
+        max(certificates, key=lambda each: each.duality_gap),
+        converged=all(each.converged for each in certificates),
+        kkt_violation=max(each.kkt_violation for each in certificates),
+    )
