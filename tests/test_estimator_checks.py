@@ -8,7 +8,7 @@ from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 ESTIMATORS = [
     SVC(),
     SVC(kernel="linear"),
-    NuSVC(nu=0.3),  # the weight checks' data allows no more than 0.35
+    NuSVC(nu=0.35),  # the weight checks' data allows no more
     SVR(),
     NuSVR(),
     OneClassSVM(),

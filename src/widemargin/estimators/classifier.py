@@ -8,8 +8,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
 
 from widemargin import checks
+from widemargin.estimators.calibration import Calibration
 from widemargin.estimators.common import RANDOM_STATE
 from widemargin.estimators.expansion import Part
 from widemargin.estimators.labels import CLASS_WEIGHT, Labels, encode_labels
@@ -20,6 +23,7 @@ from widemargin.gram.base import Gram
 from widemargin.runtime.arrays import Floats, Indices, count_rows, inner, take_rows
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.solve import Solution
+from widemargin.solvers.platt import class_probabilities
 
 
 class Pair(NamedTuple):
@@ -106,6 +110,9 @@ class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
         members = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts[:-1]))
         pairs = list(itertools.combinations(range(n_classes), 2))
         coefficients = np.zeros((n_classes - 1, len(codes)))
+        calibration = None
+        if self._wants_probabilities:
+            calibration = Calibration(training, labels.codes, self.random_state)
 
         def fit_pair(classes: tuple[int, int], solve: Solver) -> _PairFit:
             first, second = classes
@@ -126,7 +133,10 @@ class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
             if n_classes == 2:
                 decisions = np.empty(len(places))
                 decisions[places] = scale * (problem.linear - solution.gradient) + intercept
-            return _PairFit(Outcome.of(solution), scale, intercept, decisions, None)
+            sigmoid = None
+            if calibration:
+                sigmoid = calibration.fit_pair(classes, places, problem, solution, scale)
+            return _PairFit(Outcome.of(solution), scale, intercept, decisions, sigmoid)
 
         fits = training.run(fit_pair, pairs, [counts[i] + counts[j] for i, j in pairs])
 
@@ -146,6 +156,8 @@ class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
         intercepts = sign * np.array([fit.intercept for fit in fits])
         self._keep(training, [fit.outcome for fit in fits], support, dual_coef, intercepts, parts)
         self.n_support_ = n_support.astype(np.int32)
+        sigmoids = np.array([fit.sigmoid for fit in fits if fit.sigmoid]).reshape(-1, 2)
+        self.probA_, self.probB_ = sigmoids.T.copy()
         if (decisions := fits[0].decisions) is not None:
             squared_norm = fits[0].scale * inner(coefficients[0], decisions - fits[0].intercept)
             self.margin_ = squared_norm**-0.5 if squared_norm > 0 else math.inf
@@ -186,11 +198,32 @@ class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
 
         def finish(decisions: Floats) -> NDArray[Any]:
+            if len(self.probA_):
+                return self.classes_.take(self._probabilities(decisions).argmax(axis=1))
             if len(self.classes_) == 2:
                 return self.classes_.take(decisions[0] >= 0)
             return self.classes_.take(self._scores(decisions, self.break_ties).argmax(axis=0))
 
         return self._evaluate(X, finish)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability, of shape (n_samples, n_classes). Needs `probability=True`."""
+        return self._evaluate(X, self._probabilities)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`."""
+        return np.log(np.maximum(self.predict_proba(X), np.finfo(float).tiny))
+
+    def _probabilities(self, decisions: Floats) -> Floats:
+        if not len(self.probA_):
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        for_first = -decisions if len(self.classes_) == 2 else decisions
+        logits = -(self.probA_[:, None] * for_first + self.probB_[:, None])
+        return class_probabilities(logits, len(self.classes_))
 
     @property
     def _wants_probabilities(self) -> bool:

@@ -37,11 +37,15 @@ class Gram(ABC):
 
     dtype: np.dtype[Any]  # the precision of the values
     cost: float  # of one value, in multiply-adds
+    batch = 1  # fewer rows than this cost nearly as much as this many
     team: Team
 
     @abstractmethod
     def fill(self, rows: Indices, columns: Indices, out: Values) -> None:
-        """Write K[rows, columns] to `out`, whose rows are padded, leaving the padding finite."""
+        """Write K[rows, columns] to `out`, whose rows are padded, leaving the padding finite.
+
+        Pass the same array as `rows` and `columns` to ask for a symmetric tile.
+        """
 
     @abstractmethod
     def rounding(self) -> Rounding:

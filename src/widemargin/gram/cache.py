@@ -10,7 +10,7 @@ from widemargin.gram.loops import add_rows
 from widemargin.runtime.arrays import Floats, Indices, Values, padded_length, spans
 from widemargin.runtime.jit import jit
 
-_BYTES_PER_TASK = 2**22
+_BYTES_PER_TASK, _GATHERED_PER_TASK = 2**22, 2**17
 _LEAST_COST = 150  # multiply-adds; cheaper values are quicker to compute again
 
 
@@ -34,6 +34,7 @@ class CachedGram(Gram):
 
     def __init__(self, source: Gram, columns: Indices, space: Values) -> None:
         self.dtype, self.cost, self.team = source.dtype, source.cost, source.team
+        self.batch = source.batch
         self._source, self._columns = source, columns
         stride = padded_length(len(columns), self.dtype)
         capacity = min(len(columns), len(space) * 2 // 3 // stride)
@@ -43,6 +44,9 @@ class CachedGram(Gram):
         self._places = np.empty(columns.max() + 1, np.intp)
         self._places[columns] = np.arange(len(columns))
         self._slots = np.full(len(columns), -1)  # by place
+        if capacity == len(columns) <= 4 * source.batch:  # by symmetry, it is about two batches
+            source.fill(columns, columns, self._store)
+            self._slots, self._used = np.arange(capacity), capacity
 
     def rounding(self) -> Rounding:
         return self._source.rounding()
@@ -60,7 +64,9 @@ class CachedGram(Gram):
         if len(missing) == len(rows):
             self._source.fill(rows, columns, out)
             return
-        gather(self._store, slots, self._places[columns], out)
+        places = self._places[columns]
+        tasks = spans(len(rows), _GATHERED_PER_TASK / len(columns))
+        self.team.map(lambda span: gather(self._store, slots[span], places, out[span]), tasks)
         if len(missing) and is_tile:
             unknown = rows[missing]
             _complete_tile(out, slots, missing, self._source.block(unknown, unknown))

@@ -25,6 +25,7 @@ class CombinedGram(Gram):
     ) -> None:
         self.dtype, self.team = dtype, team
         self.cost = sum(part.cost for part in parts)
+        self.batch = max((part.batch for part in parts), default=1)
         self._formula, self._parts, self._n_rows = formula, parts, n_rows
 
     def against(self, X: Matrix, team: Team) -> Gram:
@@ -36,9 +37,10 @@ class CombinedGram(Gram):
     def fill(self, rows: Indices, columns: Indices, out: Values) -> None:
         combine = np.add if isinstance(self._formula, Sum) else np.multiply
         for chunk in spans(len(rows), _VALUES_AT_ONCE / max(len(columns), 1)):
+            own = rows if chunk.stop - chunk.start == len(rows) else rows[chunk]
             so_far: Any = self._formula.constant
             for part in self._parts:
-                so_far = combine(so_far, part.block(rows[chunk], columns), out=out[chunk])
+                so_far = combine(so_far, part.block(own, columns), out=out[chunk])
             if not self._parts:
                 out[chunk] = so_far
 

@@ -11,13 +11,16 @@ from widemargin.formulas import DECAY, DOT, POWER, SQUARED_DISTANCE, Term
 from widemargin.gram.base import FLOAT32, Gram, Rounding
 from widemargin.gram.loops import sparse_sizes, sweep
 from widemargin.rows.packing import SPARSE_ENTRY_COST, Layout, PackedRows
-from widemargin.runtime.arrays import Floats, Indices, Matrix, Values, spans
+from widemargin.runtime.arrays import Floats, Indices, Matrix, Values
+from widemargin.runtime.simd import STRIP_BYTES
 from widemargin.runtime.team import Team
 
 # In multiply-adds, of which a core does about 100 a nanosecond.
 _MAP_COST = 12
 _WORK_PER_THREAD = 1.2e7  # less is done before a helper has woken up
-_WORK_PER_CALL = 4e9  # for each thread; keeps Ctrl-C prompt
+_WORK_PER_CALL = 3e9  # for each thread; keeps Ctrl-C prompt
+# A panel of this many sparse columns is slow to set up, and only many rows repay it.
+_WIDE, _WIDE_BATCH = 2000, 1024
 
 _NO_WEIGHTS = np.empty((0, 0))
 
@@ -29,9 +32,12 @@ class CompiledGram(Gram):
         self.dtype, self.team = dtype, team
         self._term, self._layout = term, layout
         self._left = self._right = self._pack(X)
+        self._lanes = STRIP_BYTES // dtype.itemsize
         self._no_block = np.empty((0, 0), dtype)
         self._entries_per_row = len(self._left[0].data) / max(X.shape[0], 1)
         width = _MAP_COST + layout.n_dense + SPARSE_ENTRY_COST * self._entries_per_row
+        if layout.n_sparse > _WIDE:
+            self.batch = _WIDE_BATCH
         self.cost = width * dtype.itemsize / FLOAT32.itemsize
 
     def against(self, X: Matrix, team: Team) -> Gram:
@@ -41,19 +47,11 @@ class CompiledGram(Gram):
         return other
 
     def fill(self, rows: Indices, columns: Indices, out: Values) -> None:
-        for chunk in spans(len(rows), self._values_per_call / max(len(columns), 1)):
-            self._sweep(rows[chunk], columns, _NO_WEIGHTS, _NO_WEIGHTS, out[chunk])
+        is_symmetric = rows is columns and self._left is self._right
+        self._sweep(rows, columns, _NO_WEIGHTS, _NO_WEIGHTS, out, is_symmetric)
 
     def accumulate(self, rows: Indices, weights: Floats, columns: Indices, sums: Floats) -> None:
-        if len(rows) * len(columns) <= self._values_per_call:
-            self._sweep(rows, columns, weights, sums, self._no_block)
-            return
-        for chunk in spans(len(rows), max(96, self._values_per_call / len(columns))):
-            factors = np.ascontiguousarray(weights[:, chunk])
-            for span in spans(len(columns), self._values_per_call / factors.shape[1]):
-                part = np.ascontiguousarray(sums[:, span])
-                self._sweep(rows[chunk], columns[span], factors, part, self._no_block)
-                sums[:, span] = part
+        self._sweep(rows, columns, weights, sums, self._no_block, False)
 
     def rounding(self) -> Rounding:
         return self._rounding
@@ -81,22 +79,21 @@ class CompiledGram(Gram):
                     growth += term.gamma * np.sqrt(sparse_size / unit)
             return Rounding(size, unit * growth)
 
-    @property
-    def _values_per_call(self) -> float:
-        return _WORK_PER_CALL / self.cost
-
     def _pack(self, X: Matrix) -> tuple[PackedRows, Values]:
         packed = self._layout.pack(X, self.dtype, self.team)
         if not packed.n_sparse:
             return packed, packed.data
         return packed, sparse_sizes(self._term.measure, packed.indptr, packed.data)
 
-    def _sweep(
-        self, rows: Indices, columns: Indices, weights: Floats, sums: Floats, block: Values
-    ) -> None:
-        operands = (self._term, *self._left, *self._right, rows, columns, weights, sums, block)
-        threads = int(len(rows) * len(columns) * self.cost / _WORK_PER_THREAD)
-        self.team.share(partial(sweep, *operands, np.zeros(1, np.intp)), threads)
+    def _sweep(self, rows: Indices, columns: Indices, *outputs: Any) -> None:
+        operands = (self._term, *self._left, *self._right, rows, columns, *outputs)
+        n_panels = -(-len(columns) // self._lanes)
+        panel_work = (len(rows) + 8) * self._lanes * self.cost
+        threads = min(n_panels, int(n_panels * panel_work / _WORK_PER_THREAD))
+        step = int(_WORK_PER_CALL / panel_work + 1) * self.team.size
+        for first in range(0, n_panels, step):
+            panels = np.array((first, min(first + step, n_panels)))
+            self.team.share(partial(sweep, *operands, panels), threads)
 
 
 def _squared_norms(packed: PackedRows) -> Floats:

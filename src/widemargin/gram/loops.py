@@ -130,9 +130,10 @@ def _apply_map(term: Term, values: Values, count: int) -> None:
 def _load_dense_panel(X: Values, width: int, starts: Indices, panel: Values) -> None:
     side, lanes = simd.lanes(simd.register(panel)), len(starts)
     for first in range(0, lanes, side):
+        group = starts[first:]
         for k in range(0, width, side):
             shift = min(k, X.shape[1] - side)  # the last square overlaps, to stay inside the row
-            simd.transpose(X, starts, first, shift, panel, shift * lanes + first)
+            simd.transpose(X, group, shift, panel, shift * lanes + first, lanes)
 
 
 @helper
@@ -155,6 +156,22 @@ def _load_sparse_panel(
     return used
 
 
+@helper
+def _mirror(block: Values, first: int, stop: int, starts: Indices) -> None:
+    """Copy the columns from `first` to `stop` above the diagonal into those rows below it."""
+    side, stride = simd.lanes(simd.register(block)), block.shape[1]
+    whole = stop - (stop - first) % side
+    for row in range(side):
+        starts[row] = row * stride
+    for top in range(0, first, side):
+        for column in range(first, whole, side):
+            at = column * stride + top
+            simd.transpose(block, starts, top * stride + column, block, at, stride)
+    for column in range(whole, stop):
+        for row in range(first):
+            block[column, row] = block[row, column]
+
+
 @jit
 def sweep(
     term: Term,
@@ -167,12 +184,13 @@ def sweep(
     weights: Floats,
     sums: Floats,
     block: Values,
-    next_panel: Indices,
+    is_symmetric: bool,
+    panels: Indices,
 ) -> None:
-    """Evaluate K[rows, columns]. Threads that pass the same `next_panel` share the work.
+    """Evaluate K[rows, columns], over the range `panels`. Threads that share it share the work.
 
     The values are stored in the padded `block`, unless that is empty, and weights @ K is added
-    to `sums`.
+    to `sums`. Of a symmetric block, only half is computed.
     """
     dtype = block.dtype
     zero = simd.strip(block)
@@ -190,8 +208,8 @@ def sweep(
     slots = np.zeros(left.n_sparse, np.int32)
 
     while True:
-        first = simd.claim(next_panel) * lanes
-        if first >= len(columns):
+        first = simd.claim(panels) * lanes
+        if first >= panels[1] * lanes:
             return
         own = columns[first : first + lanes]
         for lane in range(lanes):
@@ -204,8 +222,9 @@ def sweep(
         _load_dense_panel(right.dense, width, starts, panel)
         used = _load_sparse_panel(right, own, slots, owners, sparse_panel) if left.n_sparse else 0
 
-        for top in range(0, len(rows), _CHUNK):
-            chunk = rows[top : top + _CHUNK]
+        n_rows = first + len(own) if is_symmetric else len(rows)
+        for top in range(0, n_rows, _CHUNK):
+            chunk = rows[top : min(top + _CHUNK, n_rows)]
             # A constant measure lets the compiler take the choice out of the inner loop.
             if measure == SQUARED_DISTANCE:
                 _measure_dense(np.intp(SQUARED_DISTANCE), left.dense, width, chunk, panel, values)
@@ -232,6 +251,8 @@ def sweep(
         for output in range(len(weights)):
             for lane in range(len(own)):
                 sums[output, first + lane] = totals[output, lane]
+        if is_symmetric:
+            _mirror(block, first, n_rows, starts)
         for slot in range(used):
             slots[owners[slot]] = 0
 

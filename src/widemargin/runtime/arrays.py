@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import brief_jit
 from widemargin.runtime.simd import STRIP_BYTES
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -16,7 +16,7 @@ Matrix: TypeAlias = Any  # a two-dimensional NumPy array, or a SciPy CSR matrix
 _CACHE_LINE = 64
 
 
-@jit
+@brief_jit
 def aligned(size: int, dtype: Any) -> Values:
     """An uninitialised flat array that starts on a cache line, which doubles the rate of loads."""
     spare = np.empty(size + _CACHE_LINE, dtype)

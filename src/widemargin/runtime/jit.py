@@ -1,4 +1,4 @@
-"""The project's two Numba decorators."""
+"""The project's Numba decorators."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,15 +8,20 @@ from numba import njit
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: results must not depend on how the compiler reorders sums. See simd.py.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def jit(function: Function) -> Function:
+def jit(function: Function, nogil: bool = True) -> Function:
     """Compile on first call, and keep the code on disk for later processes."""
     try:
-        return njit(cache=True, **_OPTIONS)(function)
+        return njit(cache=True, nogil=nogil, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no folder that it can write to
-        return njit(**_OPTIONS)(function)
+        return njit(nogil=nogil, **_OPTIONS)(function)
+
+
+def brief_jit(function: Function) -> Function:
+    """As `jit`, for a call so short that getting the GIL back would take longer."""
+    return jit(function, nogil=False)
 
 
 def helper(function: Function) -> Function:

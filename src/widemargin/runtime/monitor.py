@@ -1,5 +1,6 @@
 """A fit's clock and its progress display."""
 
+import copy
 import math
 import threading
 import time
@@ -30,6 +31,12 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         if self._display:
             self._display.close()
+
+    def silent(self) -> "Monitor":
+        """The same clock, for side work that should not count as progress."""
+        other = copy.copy(self)
+        other._display = None
+        return other
 
     def out_of_time(self) -> bool:
         return time.monotonic() > self._deadline

@@ -290,24 +290,23 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def transpose(_: Any, source: Any, starts: Any, first: Any, shift: Any, out: Any, at: Any) -> Any:
+def transpose(_: Any, source: Any, starts: Any, shift: Any, out: Any, at: Any, stride: Any) -> Any:
     """Turn a square of one register's width on its side.
 
-    Row r of the square is at `source[starts[first + r] + shift]`. Its column c goes to
-    `out[at + c * w]`, where w is the width of a strip.
+    Row r of the square is at `source[starts[r] + shift]`. Its column c goes to
+    `out[at + c * stride]`.
     """
     side = 8 * REGISTER_BYTES // source.dtype.bitwidth
-    width = 8 * STRIP_BYTES // source.dtype.bitwidth
     half = side // 2
     zipped = [lane + offset for lane in range(half) for offset in (0, side)]
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        from_array, start_array, first, shift, to_array, at = values
+        from_array, start_array, shift, to_array, at, stride = values
         kind = context.get_value_type(Vector(source.dtype, side))
         start_data = context.make_array(starts)(context, builder, start_array).data
         square = []
         for row in range(side):
-            start = builder.load(builder.gep(start_data, [builder.add(first, first.type(row))]))
+            start = builder.load(builder.gep(start_data, [_INT32(row)]))
             address = _address(
                 context, builder, source, from_array, builder.add(start, shift), kind
             )
@@ -319,10 +318,10 @@ def transpose(_: Any, source: Any, starts: Any, first: Any, shift: Any, out: Any
                 for part in (0, half)
             ]
         for column, value in enumerate(square):
-            offset = builder.add(at, at.type(column * width))
+            offset = builder.add(at, builder.mul(stride, stride.type(column)))
             builder.store(value, _address(context, builder, out, to_array, offset, kind), align=1)
 
-    return types.void(source, starts, types.intp, types.intp, out, types.intp), generate
+    return types.void(source, starts, types.intp, out, types.intp, types.intp), generate
 
 
 @intrinsic

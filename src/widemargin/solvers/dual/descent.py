@@ -22,17 +22,17 @@ from widemargin.solvers.dual.variables import (
 from widemargin.solvers.outcome import Stop
 
 # Tiles have about this many rows per square root of the problem's size.
-_TILE_SCALE, _SMALLEST_TILE, _LARGEST_FIRST_TILE = 6, 224, 1024
+_TILE_SCALE, _SMALLEST_TILE, _LARGEST_FIRST_TILE = 7.5, 256, 1280
 # A tile doubles when this many rounds, beyond two sweeps of the rows, do not halve the violation.
 _PATIENCE, _LARGEST_TILE = 40, 2048
+_CHEAP_MATRIX = 5e7  # multiply-adds; a problem that costs less is solved as one tile
 _TILE_PROGRESS = 0.05  # a tile is solved to this share of the violation
-_SMO_STEPS_PER_ROW = 20  # beyond this, the active-set method takes over
+_MOST_SMO_STEPS = 150_000  # in one call, which keeps Ctrl-C prompt
 
 _LEAST_TO_SHRINK = 2000  # variables; with fewer, the bookkeeping costs more than it saves
 _LEAST_TO_SAMPLE, _SAMPLE_STEP = 3000, 3
 _KEPT_PER_RESTLESS, _LEAST_KEPT, _MOST_KEPT = 1.4, 0.2, 0.6
-# Until the first violation has halved, frozen rows are revisited after this much progress.
-_EARLY_PROGRESS = 0.1
+_TRIAL_PROGRESS = 0.1  # frozen rows are revisited this soon, until they are seen to stay put
 
 _ROUNDS_PER_AUDIT = 8
 _FLOAT64_EPS = float(np.finfo(np.float64).eps)
@@ -49,32 +49,29 @@ class Settings:
 class Descent:
     """Improves the variables of one problem, and remembers why it had to stop."""
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
+    def __init__(self, problem: Problem, gram: Gram, settings: Settings) -> None:
         self.steps = 0
         self.stop: Stop | None = None
-        self._problem, self._settings = problem, settings
+        self._problem, self._settings, self._team = problem, settings, gram.team
         self._has_ceiling = problem.ceiling < math.inf
         self._least_noise = _FLOAT64_EPS * float(np.abs(problem.linear).max())
         self._rounds = 0
-        self._first_violation = 0.0
-        self._tile_size = int(
-            min(max(_SMALLEST_TILE, _TILE_SCALE * len(problem.rows) ** 0.5), _LARGEST_FIRST_TILE)
-        )
+        self._whole_tile: tuple[Indices, Values] | None = None
+        self._tile_size = _first_tile_size(len(problem.rows), gram)
 
     def run(self, variables: Variables, gram: Gram, target: float) -> None:
         """Go on until the violation is down to `target`, or to the gradient's rounding noise."""
-        self._team = gram.team
         self._sizes, errors = gram.rounding()
         self._typical_error = float(np.add.reduce(errors[variables.rows])) / len(variables.rows)
         self._objective = self._problem.objective(variables) if self._has_ceiling else 0.0
-        self._is_cold = self._rounds == 0 and not variables.beta.any()
+        self._is_cold = not self._rounds and (variables.gradient == self._problem.linear).all()
         self._descend(variables, gram, target, frozen_mass=0.0)
 
     def polish(self, variables: Variables, gram: Gram) -> None:
         """Take a small, solved problem to the last digits."""
         members = np.arange(len(variables.rows))
         beta = variables.beta.copy()
-        tile = gram.block(variables.rows, variables.rows)
+        tile = self._tile(variables, members, gram)
         self._pivot(tile, variables, members, beta, 8 * self.noise)
         _move(variables, members, beta, variables.rows, variables.gradient, gram)
 
@@ -85,7 +82,7 @@ class Descent:
         gram, count = parent.focus(variables.rows), len(variables.rows)
         may_shrink = self._settings.shrinking and count > _LEAST_TO_SHRINK
         self._audit(variables, frozen_mass)
-        if may_shrink and self._is_cold and count > _LEAST_TO_SAMPLE:
+        if may_shrink and count > _LEAST_TO_SAMPLE and not self._rounds and self._is_cold:
             # The boundary of a subsample tells which rows are worth a closer look.
             sample = np.zeros(count, np.bool_)
             sample[::_SAMPLE_STEP] = True
@@ -93,7 +90,7 @@ class Descent:
             self._shrink(variables, sample, gram, max(target, first_violation / 2), frozen_mass)
 
         extremes, members = np.empty((2, 3)), np.empty(0, np.intp)
-        milestone, patience, last_shrink = math.inf, 0, 0
+        milestone, patience, last_shrink, shrunk_to = math.inf, 0, 0, 0.0
         while True:
             violation = find_extremes(variables, extremes)
             self._settings.monitor.report(self, violation)
@@ -102,10 +99,10 @@ class Descent:
             if may_shrink and self._rounds > last_shrink and count > self._tile_size:
                 active = _contenders(variables, extremes)
                 if active is not None:
+                    stayed_put = violation <= 2 * shrunk_to
+                    shrunk_to = target if stayed_put else max(target, _TRIAL_PROGRESS * violation)
                     last_shrink = self._rounds
-                    is_early = violation > self._first_violation / 2
-                    aim = max(target, _EARLY_PROGRESS * violation) if is_early else target
-                    self._shrink(variables, active, gram, aim, frozen_mass)
+                    self._shrink(variables, active, gram, shrunk_to, frozen_mass)
                     continue
 
             patience += 1
@@ -114,8 +111,6 @@ class Descent:
             elif patience > _PATIENCE + 2 * count / self._tile_size:
                 self._tile_size, patience = min(2 * self._tile_size, _LARGEST_TILE), 0
 
-            if not self._rounds:
-                self._first_violation = violation
             size = self._tile_size
             if count <= size:
                 members, aim = np.arange(count), max(target, 1e-4 * violation)
@@ -148,9 +143,8 @@ class Descent:
     def _round(self, variables: Variables, members: Indices, gram: Gram, aim: float) -> bool:
         """Solve one tile. Return whether SMO alone was enough."""
         self._rounds += 1
-        rows, beta = variables.rows[members], variables.beta[members]
-        tile = gram.block(rows, rows)
-        allowed = min(_SMO_STEPS_PER_ROW * len(members), self._settings.max_steps - self.steps)
+        tile, beta = self._tile(variables, members, gram), variables.beta[members]
+        allowed = min(self._settings.max_steps - self.steps, _MOST_SMO_STEPS)
         steps, finished = smo(tile, variables, members, beta, aim, int(allowed))
         self.steps += steps
         if not finished:
@@ -163,6 +157,16 @@ class Descent:
             mean_gradient = (before.gradient + variables.gradient[members]) / 2
             self._objective += inner(beta - before.beta, mean_gradient)
         return finished
+
+    def _tile(self, variables: Variables, members: Indices, gram: Gram) -> Values:
+        """The members' kernel matrix. That of a whole level is kept for the next round."""
+        if len(members) < len(variables.rows):
+            rows = variables.rows[members]
+            return gram.block(rows, rows)
+        kept = self._whole_tile
+        if kept is None or kept[0] is not variables.rows or kept[1].dtype != gram.dtype:
+            kept = self._whole_tile = variables.rows, gram.block(variables.rows, variables.rows)
+        return kept[1]
 
     def _pivot(
         self, tile: Values, variables: Variables, members: Indices, beta: Floats, aim: float
@@ -198,6 +202,12 @@ class Descent:
         """The squared length of β, weighted by the size of each variable's kernel values."""
         scaled = variables.beta * self._sizes[variables.rows]
         return inner(scaled, scaled)
+
+
+def _first_tile_size(count: int, gram: Gram) -> int:
+    if count <= _LARGEST_TILE and (count <= 2 * gram.batch or count**2 * gram.cost < _CHEAP_MATRIX):
+        return count
+    return int(min(max(_SMALLEST_TILE, _TILE_SCALE * count**0.5), _LARGEST_FIRST_TILE))
 
 
 def _contenders(variables: Variables, extremes: Floats) -> NDArray[np.bool_] | None:

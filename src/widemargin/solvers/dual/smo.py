@@ -12,6 +12,8 @@ from widemargin.runtime.arrays import Floats, Indices, Values, aligned
 from widemargin.runtime.jit import helper, jit
 from widemargin.solvers.dual.variables import Variables
 
+_STEPS_PER_ROW = 20
+
 
 @helper
 def _place_of_largest(values: Any, places: Any) -> int:
@@ -29,7 +31,8 @@ def smo(
 ) -> tuple[int, bool]:
     """Improve `beta`, the members' values, until their violation is `target` or less.
 
-    Return the number of steps, and whether the target was met.
+    Return the number of steps, and whether the target was met. It gives up once it has spent
+    about what the active-set method would.
     """
     zero = simd.register(tile)
     lanes, stride, size = simd.lanes(zero), tile.shape[1], len(members)
@@ -38,7 +41,7 @@ def smo(
     work = aligned(6 * stride, tile.dtype)
     gradient, half_diagonal, barriers = work, work[stride:], work[2 * stride :]
     lower, upper = np.empty(size), np.empty(size)
-    split, level, scale = 0, 0.0, 0.0
+    split, n_free, level = 0, 0, 0.0
     for t in range(length):
         gradient[t] = half_diagonal[t] = 0
         barriers[t] = barriers[2 * stride + t] = -np.inf
@@ -50,9 +53,11 @@ def smo(
             level = variables.gradient[member]  # only differences matter; they keep more digits
         split += not group
         lower[t], upper[t] = variables.lower[member], variables.upper[member]
+        n_free += lower[t] < beta[t] < upper[t]
         gradient[t], half_diagonal[t] = variables.gradient[member] - level, tile[t, t] / 2
         barriers[2 * group * stride + t] = 0 if beta[t] < upper[t] else -np.inf
         barriers[(2 * group + 1) * stride + t] = 0 if beta[t] > lower[t] else np.inf
+    max_steps = min(max_steps, _STEPS_PER_ROW * size + n_free * n_free)
     eps = np.finfo(tile.dtype).eps
     n_groups = 2 if split < size else 1
 

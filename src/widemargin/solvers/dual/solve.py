@@ -59,7 +59,7 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
     )
     everything = np.arange(len(problem.rows))
     _recompute(problem, variables, gram, everything)
-    descent = Descent(problem, settings)
+    descent = Descent(problem, gram, settings)
     target, retries = settings.tol, 0
     while True:
         descent.run(variables, gram, _AIM * target)

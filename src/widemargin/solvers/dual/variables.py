@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.runtime import simd
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import helper, jit
+from widemargin.runtime.jit import brief_jit, helper, jit
 
 
 class Variables(NamedTuple):
@@ -34,7 +34,7 @@ class Variables(NamedTuple):
         return both if self.split < len(self.rows) else both[:1]
 
 
-@jit
+@brief_jit
 def find_extremes(variables: Variables, extremes: Floats) -> float:
     """Return the violation.
 
@@ -148,7 +148,7 @@ def choose_members(
     return members[:count]
 
 
-@jit
+@brief_jit
 def commit(variables: Variables, members: Indices, beta: Floats) -> tuple[Indices, Floats]:
     """Give `members` new values. Return the kernel rows that changed, and their old − new."""
     rows, drops, count = np.empty(len(members), np.intp), np.empty(len(members)), 0

@@ -1,0 +1,56 @@
+"""Calibrating a classifier's probabilities on held-out folds."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from widemargin.estimators.training import Training
+from widemargin.runtime.arrays import Indices, sums_by
+from widemargin.solvers.dual.folds import held_out_decisions
+from widemargin.solvers.dual.problems import Problem
+from widemargin.solvers.dual.solve import Solution
+from widemargin.solvers.platt import fit_sigmoid
+
+N_FOLDS = 5
+
+
+class Calibration:
+    """Deals each class out evenly to the folds, once for all pairs.
+
+    Copies of a row are dealt singly, since new data will repeat the training rows about as often
+    as they repeat each other.
+    """
+
+    def __init__(self, training: Training, codes: Indices, random_state: Any) -> None:
+        distinct, count = training.distinct, len(training.distinct.rows)
+        if not isinstance(random_state, Integral):
+            random_state = check_random_state(random_state).randint(2**31 - 1)
+        shuffled = np.random.default_rng(int(random_state)).permutation(len(distinct.copies))
+        order = shuffled[np.argsort(codes[distinct.copies[shuffled]], kind="stable")]
+        cells = np.arange(len(order)) % N_FOLDS * count + distinct.owners[order]
+        held = sums_by(cells, distinct.copy_weights[order], N_FOLDS * count)
+        self._held_weights = held.reshape(N_FOLDS, count)
+        # Platt's prior is one imagined error for each class. Given in full to each of its pairs,
+        # the doubts add up to timid probabilities; split among them, they hedge too little.
+        sizes = np.bincount(codes[distinct.copies])
+        self._class_sizes = (sizes * (len(sizes) - 1) ** 0.5).tolist()
+        self._settings = training.settings
+
+    def fit_pair(
+        self,
+        classes: tuple[int, int],
+        places: Indices,
+        problem: Problem,
+        solution: Solution,
+        scale: float,
+    ) -> tuple[float, float]:
+        """Platt's A and B for a solved pair, whose rows are at `places` among the distinct ones."""
+        weights = self._held_weights.take(places, axis=1)
+        shares = weights / weights.sum(axis=0)
+        decisions = held_out_decisions(problem, solution, scale, shares, self._settings)
+        cells = (weights.ravel() > 0).nonzero()[0]
+        signs = (problem.lower + problem.upper).take(cells, mode="wrap")
+        counts = self._class_sizes[classes[0]], self._class_sizes[classes[1]]
+        return fit_sigmoid(decisions.take(cells), signs, weights.take(cells), counts)
