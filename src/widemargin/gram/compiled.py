@@ -64,10 +64,12 @@ class CompiledGram(Gram):
         size = np.ones(len(packed.dense))
         with np.errstate(over="ignore", invalid="ignore"):
             if term.measure == DOT:
-                degree = term.degree if term.map == POWER else 1
-                offset = abs(term.coef0) if term.map == POWER else 1
-                size = (term.gamma * _squared_norms(packed) + offset) ** (degree / 2)
-                return Rounding(size, unit * summing * max(degree, 1) * size)
+                reach = term.gamma * _squared_norms(packed)
+                if term.map == POWER:
+                    size = (reach + abs(term.coef0)) ** (term.degree / 2)
+                else:  # the error is the argument's, until tanh saturates
+                    size = np.sqrt(np.minimum(reach + 1, 1e4))
+                return Rounding(size, unit * summing * max(term.degree, 1) * size)
             growth = summing * size
             if self.dtype == FLOAT32:  # the rows themselves were rounded
                 is_gaussian = (term.measure, term.map) == (SQUARED_DISTANCE, DECAY)
@@ -86,7 +88,7 @@ class CompiledGram(Gram):
         return packed, sparse_sizes(self._term.measure, packed.indptr, packed.data)
 
     def _sweep(self, rows: Indices, columns: Indices, *outputs: Any) -> None:
-        operands = (self._term, *self._left, *self._right, rows, columns, *outputs)
+        operands: Any = (self._term, *self._left, *self._right, rows, columns, *outputs)
         n_panels = -(-len(columns) // self._lanes)
         panel_work = (len(rows) + 8) * self._lanes * self.cost
         threads = min(n_panels, int(n_panels * panel_work / _WORK_PER_THREAD))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from widemargin.gram.base import Gram
+from widemargin.gram.base import FLOAT32, Gram
 from widemargin.runtime.arrays import Floats, Indices, Values, inner
 from widemargin.runtime.monitor import Monitor
 from widemargin.solvers.dual.active_set import ActiveSet
@@ -17,6 +17,7 @@ from widemargin.solvers.dual.variables import (
     choose_members,
     commit,
     find_extremes,
+    mass_of,
     rate_urges,
 )
 from widemargin.solvers.outcome import Stop
@@ -34,7 +35,7 @@ _LEAST_TO_SAMPLE, _SAMPLE_STEP = 3000, 3
 _KEPT_PER_RESTLESS, _LEAST_KEPT, _MOST_KEPT = 1.4, 0.2, 0.6
 _TRIAL_PROGRESS = 0.1  # frozen rows are revisited this soon, until they are seen to stay put
 
-_ROUNDS_PER_AUDIT = 8
+_ROUNDS_PER_AUDIT, _ROUNDS_IN_NOISE = 8, 30
 _FLOAT64_EPS = float(np.finfo(np.float64).eps)
 
 
@@ -61,6 +62,8 @@ class Descent:
 
     def run(self, variables: Variables, gram: Gram, target: float) -> None:
         """Go on until the violation is down to `target`, or to the gradient's rounding noise."""
+        # With nothing better to turn to, float64 goes on below its generous estimate of the noise.
+        self.peak_noise, self._floor_per_noise = 0.0, 1.0 if gram.dtype == FLOAT32 else 0.1
         self._sizes, errors = gram.rounding()
         self._typical_error = float(np.add.reduce(errors[variables.rows])) / len(variables.rows)
         self._objective = self._problem.objective(variables) if self._has_ceiling else 0.0
@@ -94,7 +97,7 @@ class Descent:
         while True:
             violation = find_extremes(variables, extremes)
             self._settings.monitor.report(self, violation)
-            if not violation > max(target, self.noise) or self._must_stop():
+            if not violation > max(target, self.floor) or self._must_stop():
                 break
             if may_shrink and self._rounds > last_shrink and count > self._tile_size:
                 active = _contenders(variables, extremes)
@@ -108,6 +111,9 @@ class Descent:
             patience += 1
             if violation < milestone:
                 milestone, patience = violation / 2, 0
+            elif patience > _ROUNDS_IN_NOISE and violation < 10 * self.noise:
+                self.stop = Stop.PRECISION
+                break
             elif patience > _PATIENCE + 2 * count / self._tile_size:
                 self._tile_size, patience = min(2 * self._tile_size, _LARGEST_TILE), 0
 
@@ -117,7 +123,7 @@ class Descent:
             else:
                 members = choose_members(variables, extremes, members, size, size // 2)
                 aim = max(target / 2, _TILE_PROGRESS * violation)
-            went_smoothly = self._round(variables, members, gram, max(aim, self.noise / 2))
+            went_smoothly = self._round(variables, members, gram, max(aim, self.floor / 2))
             if not went_smoothly or self._rounds % _ROUNDS_PER_AUDIT == 0:
                 self._audit(variables, frozen_mass)
         self._audit(variables, frozen_mass)
@@ -133,7 +139,7 @@ class Descent:
         """Solve for some variables, then bring the others' gradient up to date."""
         active, frozen = is_active.nonzero()[0], (~is_active).nonzero()[0]
         part = variables.subset(active)
-        frozen_mass += max(0.0, self._mass_of(variables) - self._mass_of(part))
+        frozen_mass += max(0.0, mass_of(variables, self._sizes) - mass_of(part, self._sizes))
         self._descend(part, gram, target, frozen_mass)
         variables.gradient[active] = part.gradient
         stale = variables.gradient[frozen]
@@ -195,13 +201,10 @@ class Descent:
 
     def _audit(self, variables: Variables, frozen_mass: float) -> None:
         """Update `noise`, a generous estimate of the rounding error in an entry of the gradient."""
-        mass = frozen_mass + self._mass_of(variables)
+        mass = frozen_mass + mass_of(variables, self._sizes)
         self.noise = self._least_noise + self._typical_error * math.sqrt(mass)
-
-    def _mass_of(self, variables: Variables) -> float:
-        """The squared length of β, weighted by the size of each variable's kernel values."""
-        scaled = variables.beta * self._sizes[variables.rows]
-        return inner(scaled, scaled)
+        self.peak_noise = max(self.peak_noise, self.noise)
+        self.floor = self.noise * self._floor_per_noise
 
 
 def _first_tile_size(count: int, gram: Gram) -> int:

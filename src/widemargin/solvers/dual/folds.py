@@ -58,7 +58,7 @@ def held_out_decisions(
 
 def _near_margin(beta: Floats, margins: Floats) -> Indices:
     """The support vectors, and as many rows again that could take the place of held-out ones."""
-    count = min(2 * np.count_nonzero(beta) + _LEAST_RESERVES, len(beta))
+    count = min(2 * int(np.count_nonzero(beta)) + _LEAST_RESERVES, len(beta))
     return np.sort(np.argpartition(np.where(beta == 0, margins, -np.inf), count - 1)[:count])
 
 

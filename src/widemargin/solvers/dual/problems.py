@@ -1,5 +1,6 @@
 """The SVM formulations, each posed as the one quadratic programme."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from widemargin.gram.base import Gram
 from widemargin.runtime.arrays import Floats, Indices, inner
+from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.variables import Variables
 
 # Classes whose hulls come closer than this share of the data's radius count as touching.
@@ -29,14 +31,11 @@ class Problem:
     def objective(self, variables: Variables) -> float:
         return inner(variables.beta, self.linear + variables.gradient) / 2
 
-    def duality_gap(self, variables: Variables, offsets: list[float]) -> float:
-        """Primal less dual objective, summed from terms that cannot be negative."""
-        _, beta, gradient, lower, upper, _ = variables
-        gap = 0.0
-        for group, offset in zip(variables.groups(), offsets, strict=True):
-            excess = gradient[group] - offset
-            gap += inner(np.where(excess > 0, upper[group], lower[group]) - beta[group], excess)
-        return gap
+    def offsets_and_gap(self, variables: Variables) -> tuple[list[float], float]:
+        """The multiplier of each group's sum, and the primal less the dual objective."""
+        edges = sorted({0, self.split, len(self.rows)})
+        groups = [offset_and_gap(variables, *ends) for ends in itertools.pairwise(edges)]
+        return [offset for offset, _ in groups], sum(gap for _, gap in groups)
 
     def tolerance_scale(self, offsets: list[float]) -> float:
         """What `tol` is multiplied by, in a form whose decision values have no fixed unit."""
@@ -44,13 +43,13 @@ class Problem:
 
 
 class _HardMargin(Problem):
-    def duality_gap(self, variables: Variables, offsets: list[float]) -> float:
+    def offsets_and_gap(self, variables: Variables) -> tuple[list[float], float]:
         """The primal is taken at (w, b) scaled until the nearest row is on the margin."""
+        offsets, _ = super().offsets_and_gap(variables)
         least_margin = 1 - float(np.max(self.linear * (variables.gradient - offsets[0])))
-        if least_margin <= 0:
-            return math.inf
         squared_norm = inner(variables.beta, self.linear - variables.gradient)
-        return max(0.0, squared_norm / (2 * least_margin**2) - self.objective(variables))
+        primal = squared_norm / (2 * least_margin**2) if least_margin > 0 else math.inf
+        return offsets, max(0.0, primal - self.objective(variables))
 
 
 class _NuMargin(Problem):

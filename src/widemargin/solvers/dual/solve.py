@@ -1,7 +1,6 @@
-"""From a problem to a certified solution: which precision to work in, and when to believe it."""
+"""From a problem to a certified solution: which precision to work in, and when to stop."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +8,8 @@ from numpy.typing import NDArray
 from widemargin.gram.base import FLOAT32, Gram, Grams
 from widemargin.gram.cache import with_cache
 from widemargin.gram.repeated import RepeatedGram, without_repeats
-from widemargin.runtime.arrays import Floats, Indices, inner
+from widemargin.runtime.arrays import Floats
+from widemargin.solvers.dual import evidence
 from widemargin.solvers.dual.descent import Descent, Settings
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.variables import Variables, find_extremes
@@ -20,9 +20,8 @@ SMALL = 200
 # A small violation does not by itself mean a good objective, so the gap has to close too.
 GAP_PER_TOL = 10
 _AIM = 0.9  # of the tolerance, which leaves room for rounding
-_ERROR_MARGIN = 3  # times the estimated rounding error, which is generous already
+_NEGLIGIBLE = 1e-3  # of the tolerance
 _RETRIES = 3
-_PROBES = 64
 
 
 @dataclass(frozen=True)
@@ -48,61 +47,50 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
     """
     is_small = len(problem.rows) <= SMALL
     gram = _adapt(grams.exact if is_small else grams.fast, problem, space)
-    exact = gram if gram.dtype != FLOAT32 else grams.exact
-    variables = Variables(
-        problem.rows,
-        problem.start.copy(),
-        problem.linear.copy(),
-        problem.lower,
-        problem.upper,
-        problem.split,
-    )
-    everything = np.arange(len(problem.rows))
-    _recompute(problem, variables, gram, everything)
+    variables = _variables_at(problem.start, problem, gram)
     descent = Descent(problem, gram, settings)
     target, retries = settings.tol, 0
     while True:
         descent.run(variables, gram, _AIM * target)
-        too_coarse = descent.noise > 4 * target or retries > _RETRIES
-        if gram.dtype == FLOAT32 and (too_coarse or descent.stop in (Stop.PRECISION, Stop.CEILING)):
-            gram = exact = _adapt(exact, problem, space)
-            retries, descent.stop = 0, None
-            _recompute(problem, variables, gram, everything)
+        at_limit = descent.floor > 4 * target or retries > _RETRIES
+        at_limit |= descent.stop in (Stop.PRECISION, Stop.CEILING)
+        if at_limit and gram.dtype == FLOAT32:
+            gram, retries, descent.stop = _adapt(grams.exact, problem, space), 0, None
+            # Rounding can make a float32 matrix indefinite, and lead the search far astray.
+            points = (
+                _variables_at(beta, problem, gram) for beta in (variables.beta, problem.start)
+            )
+            variables = max(points, key=problem.objective)
             continue
         if is_small and descent.stop is None:
             descent.polish(variables, gram)
 
-        violation = _verified_violation(problem, variables, gram, exact, target)
-        offsets = _offsets(variables)
+        violation, widest = _verify(problem, variables, gram, grams.exact, descent, target)
+        offsets, gap = problem.offsets_and_gap(variables)
         tol = settings.tol * problem.tolerance_scale(offsets)
-        dual, gap = problem.objective(variables), problem.duality_gap(variables, offsets)
-        certificate = certify(violation <= tol, violation, dual, gap)
-        excess = max(violation / tol, certificate.duality_gap / (GAP_PER_TOL * settings.tol))
-        if dual > problem.ceiling:
-            descent.stop = Stop.CEILING
-        elif excess <= 1 or not violation > 0:
-            descent.stop = None
-            break
-        elif too_coarse:
-            descent.stop = descent.stop or Stop.PRECISION
-        if descent.stop:
-            break
-        if violation > target:
-            retries += 1
+        excess = max(violation, widest / 1.1) / tol
+        certificate = certify(excess <= 1, violation, problem.objective(variables), gap)
+        excess = max(excess, certificate.duality_gap / (GAP_PER_TOL * settings.tol))
+        at_limit |= not violation > 0
+        if certificate.dual > problem.ceiling:
+            stop: Stop | None = Stop.CEILING
+        elif excess <= 1:
+            stop = None
+        elif descent.stop in (Stop.MAX_ITER, Stop.TIME_LIMIT):
+            stop, certificate = descent.stop, replace(certificate, converged=False)
+        elif at_limit:  # the gap may stay open at the optimum, since it multiplies rounding by C
+            stop = None if certificate.converged else Stop.PRECISION
         else:
-            target = violation * min(max(0.5 / excess, 0.01), 0.5)
-
-    settings.monitor.report(descent, violation, finished=True)
-    return Solution(
-        variables.beta,
-        variables.gradient,
-        offsets,
-        certificate,
-        descent.steps,
-        descent.stop,
-        descent.noise,
-        gram,
-    )
+            if violation > target:
+                retries += 1
+            else:
+                target = violation * min(max(0.5 / excess, 0.01), 0.5)
+            continue
+        settings.monitor.report(descent, violation, finished=True)
+        _, beta, gradient, *_ = variables
+        return Solution(
+            beta, gradient, offsets, certificate, descent.steps, stop, descent.noise, gram
+        )
 
 
 def _adapt(gram: Gram, problem: Problem, space: NDArray[np.uint8]) -> Gram:
@@ -111,62 +99,24 @@ def _adapt(gram: Gram, problem: Problem, space: NDArray[np.uint8]) -> Gram:
     return RepeatedGram(with_cache(gram, without_repeats(problem.rows)[0], space), problem.rows)
 
 
-def _recompute(problem: Problem, variables: Variables, gram: Gram, places: Indices) -> None:
-    """Work out these entries of the gradient afresh."""
-    support = variables.beta.nonzero()[0]
-    gradient = problem.linear[places]
-    if len(support):
-        weights = -variables.beta[None, support]
-        gram.accumulate(problem.rows[support], weights, problem.rows[places], gradient[None])
-    variables.gradient[places] = gradient
+def _variables_at(beta: Floats, problem: Problem, gram: Gram) -> Variables:
+    rows, linear = problem.rows, problem.linear
+    variables = Variables(
+        rows, beta.copy(), linear.copy(), problem.lower, problem.upper, problem.split
+    )
+    if beta.any():
+        evidence.recompute(variables, linear, gram, np.arange(len(rows)))
+    return variables
 
 
-def _verified_violation(
-    problem: Problem, variables: Variables, gram: Gram, exact: Gram, target: float
-) -> float:
-    """The violation, after recomputing in float64 each entry that rounding could make an extreme.
-
-    If a recomputed entry was off by more than expected, the doubt about all others grows to match.
-    """
-    rows, beta, gradient, lower, upper, _ = variables
-    sizes, errors = gram.rounding()
-    scaled = beta * sizes[rows]
-    doubt = errors[rows] * (_ERROR_MARGIN * math.sqrt(inner(scaled, scaled)))
-    extremes = np.empty((2, 3))
-    violation = find_extremes(variables, extremes)
-    if doubt.max() < target / 1000:
-        return violation
-    probing = True
-    while True:
-        suspect = np.empty(len(rows), np.bool_)
-        for group, (top, bottom, _) in zip(variables.groups(), extremes, strict=False):
-            g, b, reach = gradient[group], beta[group], doubt[group]
-            suspect[group] = (b < upper[group]) & (g + reach > top)
-            suspect[group] |= (b > lower[group]) & (g - reach < bottom)
-        places = suspect.nonzero()[0]
-        if not len(places):
-            return violation
-        probing = probing and len(places) > 4 * _PROBES
-        if probing:
-            places = places[:: len(places) // _PROBES][:_PROBES]
-        before = gradient[places]
-        _recompute(problem, variables, exact, places)
-        seen = np.max(np.abs(gradient[places] - before) / doubt[places])
-        doubt *= max(3 * seen, 0.1) if probing else max(1.5 * seen, 1.0)
-        doubt[places], probing = 0, False
-        violation = find_extremes(variables, extremes)
-
-
-def _offsets(variables: Variables) -> list[float]:
-    """Per group: the mean gradient of the free variables, or the middle of its feasible range."""
-    offsets = []
-    for group in variables.groups():
-        _, beta, gradient, lower, upper = (array[group] for array in variables[:5])
-        hair = 1e-11 * np.minimum(upper - lower, np.abs(beta).max())  # at a bound but for rounding
-        can_rise, can_fall = upper - beta > hair, beta - lower > hair
-        free = gradient[can_rise & can_fall]
-        if not len(free):
-            ends = np.sort(gradient[can_rise])[-1:], np.sort(gradient[can_fall])[:1]
-            free = np.concatenate(ends)
-        offsets.append(float(np.add.reduce(free)) / len(free))
-    return offsets
+def _verify(
+    problem: Problem, variables: Variables, gram: Gram, exact: Gram, descent: Descent, target: float
+) -> tuple[float, float]:
+    """The violation in float64, and the most that float64's own rounding could have hidden."""
+    doubt, widest = evidence.rounding_errors(variables, gram), 0.0
+    if gram.dtype == FLOAT32:
+        evidence.recheck_extremes(variables, problem.linear, doubt, exact)
+    elif max(doubt.max(), descent.peak_noise) > _NEGLIGIBLE * target:
+        evidence.recompute(variables, problem.linear, gram, np.arange(len(doubt)))
+        widest = evidence.widest_violation(variables, doubt)
+    return find_extremes(variables, np.empty((2, 3))), widest

@@ -29,10 +29,6 @@ class Variables(NamedTuple):
             int(kept.searchsorted(split)),
         )
 
-    def groups(self) -> list[slice]:
-        both = [slice(0, self.split), slice(self.split, len(self.rows))]
-        return both if self.split < len(self.rows) else both[:1]
-
 
 @brief_jit
 def find_extremes(variables: Variables, extremes: Floats) -> float:
@@ -158,3 +154,13 @@ def commit(variables: Variables, members: Indices, beta: Floats) -> tuple[Indice
         variables.beta[members[t]] = beta[t]
         count += drops[count] != 0
     return rows[:count], drops[:count]
+
+
+@brief_jit
+def mass_of(variables: Variables, sizes: Floats) -> float:
+    """The squared length of β, weighted by the size of each variable's kernel values."""
+    rows, beta, mass = variables.rows, variables.beta, 0.0
+    for t in range(len(beta)):
+        scaled = beta[t] * sizes[np.uintp(rows[t])]
+        mass += scaled * scaled
+    return mass
