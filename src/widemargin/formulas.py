@@ -1,5 +1,6 @@
 """Kernels as plain data: what the back ends evaluate."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -18,6 +19,12 @@ class Term(NamedTuple):
     gamma: float
     coef0: float = 0.0
     degree: int = 1
+
+    @property
+    def length_scale(self) -> float:
+        """For a distance kernel, how far apart two rows are when it has fallen to 1/e."""
+        is_gaussian = (self.measure, self.map) == (SQUARED_DISTANCE, DECAY)
+        return self.gamma ** (-0.5 if is_gaussian else -1) if self.gamma else math.inf
 
 
 @dataclass(frozen=True)

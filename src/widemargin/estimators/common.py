@@ -1,5 +1,6 @@
 """What every estimator does alike, whatever its solver."""
 
+import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,6 +55,14 @@ def forget_fit(model: Any) -> Iterator[None]:
         raise
 
 
+def _depth_in_package() -> int:
+    """The `stacklevel` at which the caller's warning points at the user's own line."""
+    frame, depth = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").startswith("widemargin."):
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
 def warn_if_stopped(model: Any, certificate: Certificate, stops: set[Stop | None]) -> None:
     for stop, (where, advice) in _ADVICE.items():
         if stop in stops:
@@ -63,6 +72,6 @@ def warn_if_stopped(model: Any, certificate: Certificate, stops: set[Stop | None
                 f"is {certificate.duality_gap:.3g}. The model can be used, but it may not be the "
                 f"optimum. {advice}, or regularise more.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=_depth_in_package(),
             )
             return

@@ -93,10 +93,7 @@ class SVC(KernelClassifier):
     ([1, 2], 1.0, True)
     """
 
-    _rules: ClassVar = {
-        **KernelClassifier._rules,
-        "C": checks.number(lambda C: C > 0, "a positive number, or infinity for a hard margin"),
-    }
+    _rules: ClassVar = {**KernelClassifier._rules, "C": checks.COST}
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """Support vector regression."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
@@ -11,17 +12,21 @@ from widemargin import checks
 from widemargin.estimators.common import store_parameters
 from widemargin.estimators.machine import NU, KernelMachine, Outcome
 from widemargin.estimators.training import Solver, Training
+from widemargin.gram.base import Gram
 from widemargin.runtime.arrays import Floats, Indices, count_rows
 from widemargin.solvers.dual import problems
+from widemargin.solvers.outcome import Stop
+
+_LARGEST_TARGET = 1e140
 
 
 class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelMachine, ABC):
-    _rules: ClassVar = {**KernelMachine._rules, "C": checks.POSITIVE}
-
     C: float
 
     @abstractmethod
-    def _pose(self, rows: Indices, targets: Floats, costs: Floats) -> problems.Problem: ...
+    def _pose(
+        self, rows: Indices, targets: Floats, weights: Floats, gram: Gram
+    ) -> problems.Problem: ...
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model.
@@ -39,6 +44,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelMachine, ABC):
             weights = checks.check_weights(sample_weight, count_rows(X))
             checks.check_target_length(y, len(weights))
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+            if np.abs(y).max() > _LARGEST_TARGET:
+                raise ValueError("y holds values so large that their squares overflow. Scale it.")
             if y.ndim == 1 or y.shape[1] == 1:
                 keys = column_or_1d(y, warn=True)
                 y = keys[:, None]
@@ -50,12 +57,17 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelMachine, ABC):
 
     def _fit_targets(self, training: Training, y: Floats) -> None:
         distinct = training.distinct
-        costs, count = float(self.C) * distinct.weights, len(distinct.rows)
-        targets = y[distinct.rows].T
+        count, targets = len(distinct.rows), y[distinct.rows].T
         levels = np.median(targets, axis=1)  # taken out, so that a large offset costs no digits
 
         def fit_target(index: int, solve: Solver) -> tuple[Outcome, Floats, float]:
-            solution = solve(self._pose(distinct.rows, targets[index] - levels[index], costs))
+            own = targets[index] - levels[index]
+            solution = solve(self._pose(distinct.rows, own, distinct.weights, training.grams.exact))
+            if solution.stop == Stop.CEILING:
+                raise ValueError(
+                    "No function of this kernel passes within epsilon of every target, or only an "
+                    "extremely steep one does, so C=inf has no answer. Use a finite C."
+                )
             coefficients = solution.beta[:count] + solution.beta[count:]
             return Outcome.of(solution), coefficients, solution.intercept
 
@@ -81,12 +93,12 @@ class SVR(KernelRegressor):
     Parameters
     ----------
     C : float, default=1.0
-        The cost of errors beyond the tube.
+        The cost of errors beyond the tube. `float("inf")` allows none.
     epsilon : float, default=0.1
         The tube's half-width, in the units of y.
     """
 
-    _rules: ClassVar = {**KernelRegressor._rules, "epsilon": checks.NON_NEGATIVE}
+    _rules: ClassVar = {**KernelMachine._rules, "C": checks.COST, "epsilon": checks.NON_NEGATIVE}
 
     def __init__(
         self,
@@ -109,8 +121,13 @@ class SVR(KernelRegressor):
 
     epsilon: float
 
-    def _pose(self, rows: Indices, targets: Floats, costs: Floats) -> problems.Problem:
-        return problems.epsilon_tube(rows, targets, costs, float(self.epsilon))
+    def _pose(
+        self, rows: Indices, targets: Floats, weights: Floats, gram: Gram
+    ) -> problems.Problem:
+        epsilon = float(self.epsilon)
+        if math.inf == self.C:
+            return problems.hard_tube(rows, targets, epsilon, gram)
+        return problems.epsilon_tube(rows, targets, float(self.C) * weights, epsilon)
 
 
 class NuSVR(KernelRegressor):
@@ -123,7 +140,7 @@ class NuSVR(KernelRegressor):
         belongs to support vectors.
     """
 
-    _rules: ClassVar = {**KernelRegressor._rules, "nu": NU}
+    _rules: ClassVar = {**KernelMachine._rules, "C": checks.POSITIVE, "nu": NU}
 
     def __init__(
         self,
@@ -146,5 +163,7 @@ class NuSVR(KernelRegressor):
 
     nu: float
 
-    def _pose(self, rows: Indices, targets: Floats, costs: Floats) -> problems.Problem:
-        return problems.nu_tube(rows, targets, costs, float(self.nu))
+    def _pose(
+        self, rows: Indices, targets: Floats, weights: Floats, gram: Gram
+    ) -> problems.Problem:
+        return problems.nu_tube(rows, targets, float(self.C) * weights, float(self.nu))

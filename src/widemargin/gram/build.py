@@ -53,7 +53,8 @@ def build_gram(
         layout = Layout(None, X.shape[1])  # reads X where it lies
     else:
         is_distance = formula.measure in (SQUARED_DISTANCE, L1_DISTANCE)
-        layout = choose_layout(survey, centred or (is_distance and dtype == FLOAT32))
+        largest = np.inf if formula.measure == DOT else 1e3 * formula.length_scale
+        layout = choose_layout(survey, centred or (is_distance and dtype == FLOAT32), largest)
     return CompiledGram(formula, X, layout, dtype, team)
 
 

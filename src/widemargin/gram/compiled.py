@@ -72,9 +72,7 @@ class CompiledGram(Gram):
                 return Rounding(size, unit * summing * max(term.degree, 1) * size)
             growth = summing * size
             if self.dtype == FLOAT32:  # the rows themselves were rounded
-                is_gaussian = (term.measure, term.map) == (SQUARED_DISTANCE, DECAY)
-                slope = math.sqrt(term.gamma) if is_gaussian else 2 * term.gamma
-                growth += 0.7 * slope * np.sqrt(_squared_norms(packed))
+                growth += np.sqrt(_squared_norms(packed)) / term.length_scale
             if packed.n_sparse:  # their sizes cancel against their overlap
                 growth += summing * term.gamma * sparse_size
                 if term.map != DECAY and self.dtype == FLOAT32:
@@ -88,14 +86,14 @@ class CompiledGram(Gram):
         return packed, sparse_sizes(self._term.measure, packed.indptr, packed.data)
 
     def _sweep(self, rows: Indices, columns: Indices, *outputs: Any) -> None:
-        operands: Any = (self._term, *self._left, *self._right, rows, columns, *outputs)
+        work = partial(sweep, self._term, *self._left, *self._right, rows, columns, *outputs)
         n_panels = -(-len(columns) // self._lanes)
         panel_work = (len(rows) + 8) * self._lanes * self.cost
         threads = min(n_panels, int(n_panels * panel_work / _WORK_PER_THREAD))
         step = int(_WORK_PER_CALL / panel_work + 1) * self.team.size
         for first in range(0, n_panels, step):
             panels = np.array((first, min(first + step, n_panels)))
-            self.team.share(partial(sweep, *operands, panels), threads)
+            self.team.share(partial(work, panels), threads)
 
 
 def _squared_norms(packed: PackedRows) -> Floats:

@@ -102,6 +102,7 @@ def _add_sparse_measure(
             z = simd.load(panel, slots[np.uintp(indices[entry])], zero)
             overlap = _add_overlap(measure, overlap, data[entry], z)
         value = simd.fma(overlap, _OVERLAP_FACTORS[measure], panel_sizes + sizes[row])
+        value = simd.maximum(value, -np.inf if measure == DOT else 0.0)
         simd.store(out, r * lanes, simd.load(out, r * lanes, zero) + value)
 
 
@@ -114,7 +115,7 @@ def _apply_map(term: Term, values: Values, count: int) -> None:
         if term.map == DECAY:
             value = simd.exp2(value * rate)
         elif term.map == ROOT_DECAY:
-            value = simd.exp2(simd.sqrt(simd.maximum(value, 0)) * rate)
+            value = simd.exp2(simd.sqrt(value) * rate)
         elif term.map == POWER:
             base, value = simd.fma(value, term.gamma, term.coef0), zero + 1
             for _ in range(term.degree):

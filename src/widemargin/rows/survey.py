@@ -23,6 +23,7 @@ class Survey:
     fingerprints: Floats  # of each row; equal rows have equal ones
 
 
+@np.errstate(over="ignore", invalid="ignore")  # callers see it in the variance
 def survey(X: Matrix, weights: Floats, team: Team) -> Survey:
     n_rows, n_columns = X.shape
     shares = weights / weights.sum()

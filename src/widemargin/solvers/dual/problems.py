@@ -27,6 +27,7 @@ class Problem:
     split: int  # where the second group starts; the number of variables if there is none
     ceiling: float = math.inf  # an objective above this shows that there is no useful answer
     has_twins: bool = False  # whether variables share kernel rows
+    unit: float = 1.0  # less where the targets are so small that `tol` would swallow them
 
     def objective(self, variables: Variables) -> float:
         return inner(variables.beta, self.linear + variables.gradient) / 2
@@ -39,7 +40,7 @@ class Problem:
 
     def tolerance_scale(self, offsets: list[float]) -> float:
         """What `tol` is multiplied by, in a form whose decision values have no fixed unit."""
-        return 1.0
+        return self.unit
 
 
 class _HardMargin(Problem):
@@ -50,6 +51,13 @@ class _HardMargin(Problem):
         squared_norm = inner(variables.beta, self.linear - variables.gradient)
         primal = squared_norm / (2 * least_margin**2) if least_margin > 0 else math.inf
         return offsets, max(0.0, primal - self.objective(variables))
+
+
+class _HardTube(Problem):
+    def offsets_and_gap(self, variables: Variables) -> tuple[list[float], float]:
+        """The primal is ½‖w‖² alone, at a point that is feasible to within the violation."""
+        offsets, _ = super().offsets_and_gap(variables)
+        return offsets, inner(np.abs(variables.beta), np.abs(variables.gradient - offsets[0]))
 
 
 class _NuMargin(Problem):
@@ -117,7 +125,19 @@ def epsilon_tube(rows: Indices, targets: Floats, costs: Floats, epsilon: float) 
         start=np.concatenate([zeros, zeros]),
         split=2 * len(rows),
         has_twins=True,
+        unit=min(1.0, float(np.ptp(targets)) / 2) or 1.0,
     )
+
+
+def hard_tube(rows: Indices, targets: Floats, epsilon: float, gram: Gram) -> Problem:
+    """min ½‖w‖² with |wᵀφ(xᵢ) + b − targetᵢ| ≤ ε.
+
+    The ceiling is the hard margin's, in the units of the targets. The bounds lie far beyond it.
+    """
+    spread = float(np.ptp(targets)) or 1.0
+    ceiling = spread**2 / (2 * LEAST_SEPARATION**2 * _squared_radius(rows, gram))
+    soft = epsilon_tube(rows, targets, np.full(len(rows), 1e6 * ceiling / spread), epsilon)
+    return _HardTube(**{**vars(soft), "ceiling": ceiling})
 
 
 def nu_tube(rows: Indices, targets: Floats, costs: Floats, nu: float) -> Problem:

@@ -22,6 +22,7 @@ GAP_PER_TOL = 10
 _AIM = 0.9  # of the tolerance, which leaves room for rounding
 _NEGLIGIBLE = 1e-3  # of the tolerance
 _RETRIES = 3
+_CHEAP_CHECK = 5e7  # multiply-adds; up to this, every row is checked rather than the doubtful
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
     gram = _adapt(grams.exact if is_small else grams.fast, problem, space)
     variables = _variables_at(problem.start, problem, gram)
     descent = Descent(problem, gram, settings)
-    target, retries = settings.tol, 0
+    target, retries = settings.tol * problem.unit, 0
     while True:
         descent.run(variables, gram, _AIM * target)
         at_limit = descent.floor > 4 * target or retries > _RETRIES
@@ -113,10 +114,15 @@ def _verify(
     problem: Problem, variables: Variables, gram: Gram, exact: Gram, descent: Descent, target: float
 ) -> tuple[float, float]:
     """The violation in float64, and the most that float64's own rounding could have hidden."""
-    doubt, widest = evidence.rounding_errors(variables, gram), 0.0
-    if gram.dtype == FLOAT32:
+    count, widest = len(problem.rows), 0.0
+    if gram.dtype != FLOAT32:
+        doubt = evidence.rounding_errors(variables, gram)
+        if max(doubt.max(), descent.peak_noise) > _NEGLIGIBLE * target:
+            evidence.recompute(variables, problem.linear, gram, np.arange(count))
+            widest = evidence.widest_violation(variables, doubt)
+    elif count * np.count_nonzero(variables.beta) * exact.cost < _CHEAP_CHECK:
+        evidence.recompute(variables, problem.linear, exact, np.arange(count))
+    else:
+        doubt = evidence.rounding_errors(variables, gram)
         evidence.recheck_extremes(variables, problem.linear, doubt, exact)
-    elif max(doubt.max(), descent.peak_noise) > _NEGLIGIBLE * target:
-        evidence.recompute(variables, problem.linear, gram, np.arange(len(doubt)))
-        widest = evidence.widest_violation(variables, doubt)
     return find_extremes(variables, np.empty((2, 3))), widest

@@ -1,0 +1,101 @@
+"""Ill-conditioned, degenerate and indefinite problems."""
+
+import numpy as np
+import oracle
+import pytest
+from numpy.testing import assert_allclose
+from samples import MODELS, clusters, scores
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin import SVC, SVR, NuSVC, OneClassSVM, kernels
+
+
+def _objective(model, X, y):
+    hinge = np.maximum(0, 1 - (2 * y - 1) * model.decision_function(X))
+    return 0.5 / model.margin_**2 + model.C * hinge.sum()
+
+
+@pytest.mark.parametrize("n_rows", [100, 500])
+@pytest.mark.parametrize(
+    ("kernel", "scale", "shift", "C"),
+    [
+        (kernels.Linear(), [1e-2, 50, 2e4], 0, 1),
+        (kernels.Linear(), [1, 1, 100], [0, 0, 1.7e9], 1),
+        (kernels.Linear(), 1, 0, 1e7),
+        (kernels.Polynomial(2, 1, 1), 1, 0, 1e7),
+        (kernels.Polynomial(3, 1 / 3, 0), 1, 30, 1),
+        (kernels.Polynomial(2, 1, 1), [0.1, 3, 100], 0, 1),
+    ],
+    ids=str,
+)
+def test_ill_conditioned_problems_reach_the_optimum(kernel, scale, shift, C, n_rows):
+    X, y = clusters(n_rows, n_features=3, spacing=1)
+    X = X * scale + shift
+    model = SVC(kernel=kernel, C=C).fit(X, y)
+    optimum = oracle.hinge_optimum(kernel.feature_map(X), 2.0 * y - 1, C)
+    assert model.certificate_.converged
+    assert _objective(model, X, y) == pytest.approx(optimum, rel=1e-3)
+
+
+@pytest.mark.parametrize("n_rows", [90, 900])
+def test_wide_gaussian_at_huge_c(n_rows):
+    X, y = clusters(n_rows, n_features=2, spacing=1)
+    model = SVC(C=1e7, gamma=2e-3).fit(X, y)
+    assert oracle.svc_violation(model, oracle.rbf(X, X, 2e-3), y) <= model.tol
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1e-20, 1e25, 1e100])
+def test_units_do_not_matter_under_gamma_scale(scale):
+    X, y = clusters(400)
+    want = SVC(tol=1e-6).fit(X, y).decision_function(X)
+    assert_allclose(SVC(tol=1e-6).fit(X * scale, y).decision_function(X * scale), want, atol=1e-4)
+
+
+def test_targets_far_from_zero():
+    X, y = clusters(300)
+    want = SVR(tol=1e-6).fit(X, y).predict(X)
+    assert_allclose(SVR(tol=1e-6).fit(X, y + 1.7e12).predict(X) - 1.7e12, want, atol=1e-2)
+
+
+def test_a_tolerance_beyond_float64_is_not_claimed():
+    with pytest.warns(ConvergenceWarning, match="limit of float64"):
+        model = SVC(tol=1e-19).fit(*clusters(400))
+    assert not model.certificate_.converged
+    assert model.certificate_.kkt_violation < 1e-12
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_constant_columns_change_nothing(model):
+    X, y = clusters(80)
+    padded = np.c_[X, np.full(80, 7.0), np.zeros(80)]
+    want = scores(model(gamma=0.3).fit(X, y), X)
+    assert_allclose(scores(model(gamma=0.3).fit(padded, y), padded), want, atol=1e-8)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_identical_rows(kernel):
+    X, y = np.full((30, 2), 0.1), np.arange(30) % 3 == 0
+    assert_allclose(SVC(kernel=kernel).fit(X, y).decision_function(X), -1)  # the majority's margin
+    assert_allclose(SVR(kernel=kernel, epsilon=0).fit(X, y).predict(X), 0, atol=1e-12)  # the median
+    assert (OneClassSVM(kernel=kernel).fit_predict(X) == 1).all()
+    with pytest.raises(ValueError, match="w = 0"):
+        NuSVC(kernel=kernel).fit(X, y)
+
+
+def test_every_row_with_both_labels():
+    X, _ = clusters(150)
+    model = SVC().fit(np.r_[X, X], np.repeat([0, 1], 150))
+    assert_allclose(model.decision_function(X), 0, atol=1e-6)
+    assert model.certificate_.primal == pytest.approx(300)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("n_rows", [60, 700])
+def test_indefinite_kernels_end_and_claim_no_optimum(model, n_rows):
+    X, y = clusters(n_rows)
+    settings = {"nu": 0.9} if model is NuSVC else {}
+    built_in = model(kernel="sigmoid", gamma=1, coef0=1, **settings).fit(X, y)
+    supplied = model(kernel="precomputed", **settings).fit(np.tanh(X @ X.T + 1), y)
+    for proof in built_in.certificate_, supplied.certificate_:
+        assert proof.kkt_violation <= 1e-3
+        assert (proof.convex, proof.duality_gap) == (False, np.inf)
