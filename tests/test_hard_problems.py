@@ -8,6 +8,8 @@ from samples import MODELS, clusters, scores
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import SVC, SVR, NuSVC, OneClassSVM, kernels
+from widemargin.solvers.dual import descent
+from widemargin.solvers.dual.newton import newton_step
 
 
 def _objective(model, X, y):
@@ -99,3 +101,14 @@ def test_indefinite_kernels_end_and_claim_no_optimum(model, n_rows):
     for proof in built_in.certificate_, supplied.certificate_:
         assert proof.kkt_violation <= 1e-3
         assert (proof.convex, proof.duality_gap) == (False, np.inf)
+
+
+@pytest.mark.parametrize("model", [SVC, NuSVC])
+def test_more_free_vectors_than_a_tile_holds(model, monkeypatch):
+    steps = []
+    monkeypatch.setattr(descent, "newton_step", lambda *a: steps.append(a) or newton_step(*a))
+    X, y = clusters(2200, n_features=8, spacing=0.3)
+    fitted = model(gamma=0.1, **{"C": 1e4} if model is SVC else {"nu": 0.3}).fit(X, y)
+    assert steps
+    fitted.C = np.abs(fitted.dual_coef_).max()  # a ν fit is the C fit with this C
+    assert oracle.svc_violation(fitted, oracle.rbf(X, X, 0.1), y) <= 2 * fitted.tol

@@ -10,6 +10,7 @@ from widemargin.gram.base import FLOAT32, Gram
 from widemargin.runtime.arrays import Floats, Indices, Values, inner
 from widemargin.runtime.monitor import Monitor
 from widemargin.solvers.dual.active_set import ActiveSet
+from widemargin.solvers.dual.newton import MOST_VARIABLES, newton_cost, newton_step
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.smo import smo
 from widemargin.solvers.dual.variables import (
@@ -29,6 +30,8 @@ _PATIENCE, _LARGEST_TILE = 40, 2048
 _CHEAP_MATRIX = 5e7  # multiply-adds; a problem that costs less is solved as one tile
 _TILE_PROGRESS = 0.05  # a tile is solved to this share of the violation
 _MOST_SMO_STEPS = 150_000  # in one call, which keeps Ctrl-C prompt
+
+_SMO_COST = 25  # of a step, in multiply-adds for each row of the tile
 
 _LEAST_TO_SHRINK = 2000  # variables; with fewer, the bookkeeping costs more than it saves
 _LEAST_TO_SAMPLE, _SAMPLE_STEP = 3000, 3
@@ -57,6 +60,8 @@ class Descent:
         self._has_ceiling = problem.ceiling < math.inf
         self._least_noise = _FLOAT64_EPS * float(np.abs(problem.linear).max())
         self._rounds = 0
+        self._work = 0.0  # multiply-adds since the last Newton step
+        self._newton_doubt = 1
         self._whole_tile: tuple[Indices, Values] | None = None
         self._tile_size = _first_tile_size(len(problem.rows), gram)
 
@@ -124,6 +129,7 @@ class Descent:
                 members = choose_members(variables, extremes, members, size, size // 2)
                 aim = max(target / 2, _TILE_PROGRESS * violation)
             went_smoothly = self._round(variables, members, gram, max(aim, self.floor / 2))
+            self._try_newton(variables, gram)
             if not went_smoothly or self._rounds % _ROUNDS_PER_AUDIT == 0:
                 self._audit(variables, frozen_mass)
         self._audit(variables, frozen_mass)
@@ -153,16 +159,44 @@ class Descent:
         allowed = min(self._settings.max_steps - self.steps, _MOST_SMO_STEPS)
         steps, finished = smo(tile, variables, members, beta, aim, int(allowed))
         self.steps += steps
+        self._work += steps * len(members) * _SMO_COST
         if not finished:
             self._pivot(tile, variables, members, beta, aim)
-
-        before = variables.subset(members) if self._has_ceiling else None
-        if not _move(variables, members, beta, variables.rows, variables.gradient, gram):
+        if not self._apply(variables, members, beta, gram):
             self.stop = Stop.PRECISION
+        return finished
+
+    def _try_newton(self, variables: Variables, gram: Gram) -> None:
+        """If the free variables outgrow the tile, spend as much on Newton steps as on rounds."""
+        least = self._tile_size // 2
+        if self._work < newton_cost(least) or self.steps >= self._settings.max_steps:
+            return
+        _, beta, _, lower, upper, _ = variables
+        members = ((lower < beta) & (beta < upper)).nonzero()[0]
+        cost = (newton_cost(len(members)) + len(members) ** 2 * gram.cost) * self._newton_doubt
+        if not least < len(members) <= MOST_VARIABLES or self._work < cost:
+            return
+        free = variables.subset(members)
+        better = newton_step(gram.block(free.rows, free.rows), free, self._may_go_on)
+        if better is None:
+            self._newton_doubt *= 2
+        else:
+            self._apply(variables, members, better, gram)
+        self._work = 0.0
+
+    def _apply(self, variables: Variables, members: Indices, beta: Floats, gram: Gram) -> bool:
+        """Set the members to `beta`, and keep the level up to date. Did any change?"""
+        before = variables.subset(members) if self._has_ceiling else None
+        moved = _move(variables, members, beta, variables.rows, variables.gradient, gram)
+        self._work += moved * len(variables.rows) * min(gram.cost, 100)
         if before is not None:
             mean_gradient = (before.gradient + variables.gradient[members]) / 2
             self._objective += inner(beta - before.beta, mean_gradient)
-        return finished
+        return moved > 0
+
+    def _may_go_on(self) -> bool:
+        self._team.check()
+        return not self._settings.monitor.out_of_time()
 
     def _tile(self, variables: Variables, members: Indices, gram: Gram) -> Values:
         """The members' kernel matrix. That of a whole level is kept for the next round."""
@@ -186,8 +220,7 @@ class Descent:
         while not finished and self.steps < last_step:
             pivots, finished = method.advance(aim, int(last_step - self.steps))
             self.steps += pivots
-            self._team.check()
-            if self._settings.monitor.out_of_time():
+            if not self._may_go_on():
                 break
 
     def _must_stop(self) -> bool:
@@ -237,9 +270,9 @@ def _move(
     columns: Indices,
     gradient: Floats,
     gram: Gram,
-) -> bool:
-    """Set the members to `beta`, and update the `gradient` of `columns`. Did any change?"""
+) -> int:
+    """Set the members to `beta`, update the `gradient` of `columns`, and count the changes."""
     rows, drops = commit(variables, members, beta)
     if len(rows):
         gram.accumulate(rows, drops[None], columns, gradient[None])
-    return len(rows) > 0
+    return len(rows)
