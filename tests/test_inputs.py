@@ -12,7 +12,8 @@ from samples import MODELS, clusters, scores
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
-from widemargin import SVC, SVR
+from widemargin import SVC, SVR, checks
+from widemargin.gram import deferred
 
 X, y = clusters(320, n_features=6)
 COUNTS = np.round(np.abs(X + 1) * 9)
@@ -31,6 +32,17 @@ COUNTS = np.round(np.abs(X + 1) * 9)
 def test_dense_forms(convert):
     want = SVC().fit(COUNTS, y).decision_function(COUNTS)
     assert_array_equal(SVC().fit(convert(COUNTS), y).decision_function(convert(COUNTS)), want)
+
+
+@pytest.mark.parametrize("settings", [{}, {"tol": 1e-8}, {"kernel": "poly"}], ids=str)
+@pytest.mark.parametrize("convert", [np.uint8, np.float32, np.asfortranarray])
+def test_large_input_is_used_unconverted_with_the_same_result(convert, settings, monkeypatch):
+    want = SVC(**settings).fit(COUNTS, y)
+    monkeypatch.setattr(checks, "_LARGE_INPUT", 0)
+    monkeypatch.setattr(deferred, "_VALUES_AT_ONCE", 500)
+    got = SVC(**settings).fit(convert(COUNTS), y)
+    assert_array_equal(got.support_vectors_, want.support_vectors_, strict=True)
+    assert_array_equal(got.decision_function(convert(COUNTS)), want.decision_function(COUNTS))
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -13,6 +13,8 @@ from widemargin.runtime.arrays import Floats, Matrix
 
 # How scikit-learn's validation is asked for rows.
 ROW_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "order": "C"}
+_LARGE_INPUT = 2**23  # values
+_PLAIN_TYPES = [np.float64, np.float32, np.uint8, np.int8, np.uint16, np.int16, np.int32, np.int64]
 
 
 class Rule(NamedTuple):
@@ -55,6 +57,13 @@ def check_parameters(owner: object, rules: Mapping[str, Rule]) -> None:
                 f"The {name!r} parameter of {type(owner).__name__} must be {rule.wording}. "
                 f"Got {value!r} instead."
             )
+
+
+def lean_row_format(X: Any) -> dict[str, Any]:
+    """`ROW_FORMAT`, except that large dense input keeps its type and order, and is not copied."""
+    if sp.issparse(X) or math.prod(getattr(X, "shape", ())) <= _LARGE_INPUT:
+        return ROW_FORMAT
+    return {"dtype": _PLAIN_TYPES}
 
 
 def canonical(X: Matrix) -> Matrix:

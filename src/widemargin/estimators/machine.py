@@ -90,7 +90,9 @@ class KernelMachine(BaseEstimator):
         if is_function(self.kernel):
             return self._check_objects(X, reset)
         if not self._is_precomputed:
-            return checks.canonical(validate_data(self, X, reset=reset, **checks.ROW_FORMAT))
+            return checks.canonical(
+                validate_data(self, X, reset=reset, **checks.lean_row_format(X))
+            )
         if sp.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         X = validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], order="C")
@@ -171,6 +173,8 @@ class KernelMachine(BaseEstimator):
         ]
         vectors = support if self._is_precomputed else take_rows(X, support)
         is_sparse = sp.issparse(X) and formulas.is_built_in(formula)
+        if formulas.is_built_in(formula) and not is_sparse:
+            vectors = np.ascontiguousarray(vectors, dtype=np.float64)
         self.support_ = support.astype(np.int32)
         self.support_vectors_ = (
             np.empty((0, 0))

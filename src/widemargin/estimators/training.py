@@ -27,6 +27,7 @@ Solver = Callable[[Problem], Solution]
 
 _LARGEST_KERNEL_SIZE = 1e75  # the solver squares products of these
 _CONVEXITY_SAMPLE = 200
+_WORTH_THREADS = 1e7  # multiply-adds; below this, threads only queue for the GIL
 
 
 class Training:
@@ -96,7 +97,9 @@ class Training:
             return result
 
         order = sorted(range(len(tasks)), key=lambda index: -sizes[index])
-        results = dict(zip(order, self._team.map(do, order), strict=True))
+        is_trivial = sum(size**2 for size in sizes) * self.grams.fast.cost < _WORTH_THREADS
+        done = map(do, order) if is_trivial else self._team.map(do, order)
+        results = dict(zip(order, done, strict=True))
         return [results[index] for index in range(len(tasks))]
 
     def is_convex(self, support: Indices) -> bool:

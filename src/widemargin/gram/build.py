@@ -1,5 +1,6 @@
 """Choosing the provider for a kernel and its rows."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from widemargin.formulas import (
 from widemargin.gram.base import FLOAT32, FLOAT64, Gram, Grams
 from widemargin.gram.combined import CombinedGram
 from widemargin.gram.compiled import CompiledGram
+from widemargin.gram.deferred import DeferredGram
 from widemargin.gram.supplied import FunctionGram, PrecomputedGram
 from widemargin.rows.packing import Layout, choose_layout
 from widemargin.rows.survey import Survey
@@ -67,7 +69,9 @@ def build_grams(
     formula: Formula, X: Any, survey: Survey | None, team: Team, centred: bool = False
 ) -> Grams:
     """The kernel matrix in float64, with a float32 twin where that can be trusted."""
-    exact = build_gram(formula, X, survey, FLOAT64, team, centred)
+    build = partial(build_gram, formula, survey=survey, dtype=FLOAT64, team=team, centred=centred)
+    is_foreign = isinstance(X, np.ndarray) and not (X.dtype == FLOAT64 and X.flags.c_contiguous)
+    exact = DeferredGram(build, X, team) if survey and is_foreign else build(X)
     if survey is None or not _suits_float32(formula, survey):
         return Grams(exact, exact)
     fast = build_gram(formula, X, survey, FLOAT32, team, centred)
