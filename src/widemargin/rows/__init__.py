@@ -1,1 +1,1 @@
-"""The data as it is stored: its summary, its duplicates and its packed form."""
+"""The data as it is stored: its summary, its duplicates, its packed form and its products."""

@@ -27,3 +27,11 @@ def brief_jit(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile to be inlined into other compiled code. Python cannot call the result."""
     return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def borrowing_helper(function: Function) -> Function:
+    """A `helper` that makes and returns no array, and so can skip counting references.
+
+    Numba fails to prune those atomic counts around branches, at about 40 ns a call.
+    """
+    return njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)(function)

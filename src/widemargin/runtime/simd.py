@@ -264,6 +264,34 @@ def load(_: Any, array: Any, offset: Any, like: Any) -> Any:
 
 
 @intrinsic
+def load_first(_: Any, array: Any, offset: Any, count: Any, like: Any) -> Any:
+    """As `load`, but lanes from `count` on are zero, and their memory is not touched."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(like)
+        address = _address(context, builder, array, values[0], values[1], kind)
+        counts = _broadcast(builder, values[2], like.lanes)
+        mask = builder.icmp_signed("<", counts.type(list(range(like.lanes))), counts)
+        name = f"llvm.masked.load.{_suffix(kind)}.p0"
+        return _call(builder, name, kind, address, _INT32(1), mask, kind(None))
+
+    fits = array.layout == "C" and array.dtype == like.dtype
+    return (like(array, types.intp, types.intp, like), generate) if fits else None
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """A hint that this place will soon be read. It may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, array, values[0], values[1], ir.IntType(8))
+        read, keep, data = _INT32(0), _INT32(3), _INT32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def item(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """matrix[row, column] of a C-ordered matrix, without the cost of allowing negative indices."""
 
