@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from widemargin import kernels as kernels
+    from widemargin.estimators.linear_svc import LinearSVC as LinearSVC
+    from widemargin.estimators.linear_svr import LinearSVR as LinearSVR
     from widemargin.estimators.one_class import OneClassSVM as OneClassSVM
+    from widemargin.estimators.regularisation import c_from_lambda as c_from_lambda
+    from widemargin.estimators.regularisation import l1_min_c as l1_min_c
     from widemargin.estimators.svc import SVC as SVC
     from widemargin.estimators.svc import NuSVC as NuSVC
     from widemargin.estimators.svr import SVR as SVR
@@ -17,11 +21,15 @@ __version__ = "0.1.0.dev0"
 # Imported on first use, so that the command line can answer without loading scikit-learn.
 _HOMES = {
     "Certificate": "solvers.outcome",
+    "LinearSVC": "estimators.linear_svc",
+    "LinearSVR": "estimators.linear_svr",
     "NuSVC": "estimators.svc",
     "NuSVR": "estimators.svr",
     "OneClassSVM": "estimators.one_class",
     "SVC": "estimators.svc",
     "SVR": "estimators.svr",
+    "c_from_lambda": "estimators.regularisation",
+    "l1_min_c": "estimators.regularisation",
 }
 _MODULES = ["kernels"]
 __all__ = [*_HOMES, *_MODULES]

@@ -50,13 +50,16 @@ COUNT = number(lambda value: value >= 0, "a non-negative integer", Integral)
 GAMMA = NON_NEGATIVE | one_of("scale", "auto")
 
 
+def check_value(owner: str, name: str, value: Any, rule: Rule) -> None:
+    if not rule.holds(value):
+        raise ValueError(
+            f"The {name!r} parameter of {owner} must be {rule.wording}. Got {value!r} instead."
+        )
+
+
 def check_parameters(owner: object, rules: Mapping[str, Rule]) -> None:
     for name, rule in rules.items():
-        if not rule.holds(value := getattr(owner, name)):
-            raise ValueError(
-                f"The {name!r} parameter of {type(owner).__name__} must be {rule.wording}. "
-                f"Got {value!r} instead."
-            )
+        check_value(type(owner).__name__, name, getattr(owner, name), rule)
 
 
 def lean_row_format(X: Any) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
+from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import checks
@@ -75,3 +77,9 @@ def warn_if_stopped(model: Any, certificate: Certificate, stops: set[Stop | None
                 stacklevel=_depth_in_package(),
             )
             return
+
+
+def as_configured(matrix: Any) -> Any:
+    """In the sparse class that scikit-learn is set to return."""
+    as_array = get_config()["sparse_interface"] == "sparray"
+    return (sp.csr_array if as_array else sp.csr_matrix)(matrix)

@@ -36,7 +36,8 @@ def encode_labels(y: Any, row_weights: Floats, class_weight: Any) -> Labels:
     if y.dtype.kind not in "biu":
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
-    classes, codes = np.unique(y, return_inverse=True)
+    classes = np.unique(y)
+    codes = classes.searchsorted(y)  # quicker than the sort behind return_inverse
     totals = np.bincount(codes, row_weights)
     if class_weight is None:
         factors = np.ones(len(classes))

@@ -1,0 +1,118 @@
+"""What LinearSVC and LinearSVR have in common."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator
+from sklearn.utils import assert_all_finite
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from widemargin import checks
+from widemargin.estimators.common import RANDOM_STATE, RUN_RULES, warn_if_stopped
+from widemargin.rows.stored import StoredRows, arrange, far_origin
+from widemargin.runtime.arrays import Floats, Matrix
+from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.monitor import Monitor
+from widemargin.runtime.team import Team
+from widemargin.solvers.linear.problems import Budget, Ending
+from widemargin.solvers.outcome import worst_of
+
+INTERCEPT_SCALING = checks.number(
+    lambda scaling: scaling > 0, "a positive number, or infinity for an unpenalised intercept"
+)
+# One problem of a fit: (the rows that have weight, their costs, its budget) → its answer.
+Task = Callable[[StoredRows, Floats, Budget], Ending]
+
+LARGEST_SIZE = 1e75  # the solvers square products of these
+
+
+class LinearMachine(BaseEstimator):
+    """Subclasses check their targets and pass their problems to `_solve`."""
+
+    _rules: ClassVar[dict[str, checks.Rule]] = {
+        **RUN_RULES,
+        "C": checks.POSITIVE,
+        "dual": checks.BOOLEAN | checks.one_of("auto"),
+        "fit_intercept": checks.BOOLEAN,
+        "intercept_scaling": INTERCEPT_SCALING,
+        "random_state": RANDOM_STATE,
+    }
+
+    C: float
+    tol: float
+    fit_intercept: bool
+    intercept_scaling: float
+    verbose: bool | int
+    max_iter: int
+    n_jobs: int | None
+    time_limit: float | None
+    coef_: Any
+    intercept_: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def _scaling(self) -> float | None:
+        return float(self.intercept_scaling) if self.fit_intercept else None
+
+    def _check_rows(self, X: Any, reset: bool) -> Matrix:
+        """Values that are not finite show up in the first pass over the rows, which saves one."""
+        X = validate_data(self, X, reset=reset, ensure_all_finite=False, **checks.ROW_FORMAT)
+        return checks.canonical(X)
+
+    def _check_finite(self, X: Matrix) -> None:
+        assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
+
+    def _solve(self, X: Matrix, weights: Floats, tasks: Sequence[Task]) -> tuple[Floats, Floats]:
+        """Return each output's w and b, and set the attributes that tell how the fit went."""
+        tol, max_rounds = float(self.tol), math.inf if self.max_iter < 0 else self.max_iter
+        monitor = Monitor(type(self).__name__, len(tasks), tol, self.time_limit, bool(self.verbose))
+        kept = np.flatnonzero(weights != 0)
+        # Only an unpenalised intercept can absorb a shift of the columns.
+        origin = far_origin(X, kept) if self._scaling == math.inf else None
+        with monitor, Team(self.n_jobs) as team, single_threaded_blas():
+            rows, costs = arrange(X, kept, team, origin), self.C * weights
+            if len(kept) < len(weights):
+                rows, costs = rows.subset(kept), costs[kept]
+            if not np.vdot(rows.store.values, rows.store.values) < LARGEST_SIZE**2:
+                self._check_finite(X)
+                if not rows.squared_norms().max() < LARGEST_SIZE**2:
+                    raise ValueError("X holds values too large to be finite in the solver.")
+            if not 1 / LARGEST_SIZE < costs.min() <= costs.max() < LARGEST_SIZE:
+                raise ValueError("C times each row's weight must be between 1e-75 and 1e75.")
+
+            def run(task: Task) -> tuple[Floats, Any, Any, int]:
+                budget = Budget(tol, monitor, max_rounds)
+                point, verdict, stop = task(rows, costs, budget)
+                monitor.report(budget, verdict.certificate.duality_gap, finished=True)
+                return point.theta, verdict.certificate, stop, budget.rounds
+
+            thetas, certificates, stops, rounds = zip(*team.map(run, tasks), strict=True)
+        self.certificate_, self.n_iter_ = worst_of(certificates), max(rounds)
+        warn_if_stopped(self, self.certificate_, set(stops))
+        theta = np.vstack(thetas)
+        coef = np.ascontiguousarray(theta[:, : X.shape[1]])
+        intercepts = theta[:, X.shape[1] :].sum(axis=1)
+        return coef, intercepts if origin is None else intercepts - (coef * origin).sum(axis=1)
+
+    def _evaluate(self, X: Any) -> Floats:
+        """The outputs, of shape (n_outputs, n_rows)."""
+        check_is_fitted(self)
+        X = self._check_rows(X, reset=False)
+        coef = self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_
+        coef = np.array(coef, np.float64, ndmin=2, copy=None)
+        if coef.shape[1:] != X.shape[1:]:  # users set coef_, and the compiled loops trust it
+            raise ValueError(f"coef_ has shape {coef.shape}, but X has {X.shape[1]} features.")
+        with Team(self.n_jobs) as team:
+            outputs = StoredRows.of(X, team).times(coef)
+        outputs += np.reshape(self.intercept_, (-1, 1))
+        if not np.isfinite(outputs).all():
+            self._check_finite(X)
+            raise ValueError("X holds values so large that the predictions overflow.")
+        return outputs

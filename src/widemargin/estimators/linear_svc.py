@@ -1,0 +1,173 @@
+"""Linear support vector classification."""
+
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin import checks
+from widemargin.estimators.common import as_configured, forget_fit, store_parameters
+from widemargin.estimators.labels import CLASS_WEIGHT, Labels, encode_labels
+from widemargin.estimators.linear import LinearMachine, Task
+from widemargin.rows.stored import StoredRows
+from widemargin.runtime.arrays import Floats
+from widemargin.solvers.linear import problems
+from widemargin.solvers.linear.joint import solve_jointly
+from widemargin.solvers.linear.lasso import solve_lasso
+from widemargin.solvers.linear.problems import Budget, Ending
+from widemargin.solvers.linear.solve import solve
+
+
+class LinearSVC(ClassifierMixin, LinearMachine):
+    """Linear support vector classification that reaches its optimum, with a certificate.
+
+    Minimises ½‖w‖² + ½(b / intercept_scaling)² + C Σ loss(yᵢ(wᵀxᵢ + b)) for each class against
+    the rest. With `penalty="l1"`, the first two terms are ‖w‖₁ + |b| / intercept_scaling.
+
+    Parameters
+    ----------
+    penalty : "l2" or "l1", default="l2"
+        "l1" sets weights to exactly 0, and needs the squared hinge.
+    loss : "squared_hinge" or "hinge", default="squared_hinge"
+    dual : "auto" or bool, default="auto"
+        Ignored: the algorithm follows from the data.
+    tol : float, default=1e-4
+        The largest relative duality gap allowed.
+    C : float, default=1.0
+        The cost of the loss.
+    multi_class : "ovr" or "crammer_singer", default="ovr"
+        "crammer_singer" fits all classes jointly, and ignores `penalty` and `loss`.
+    fit_intercept : bool, default=True
+    intercept_scaling : float, default=1
+        The larger, the less the intercept is penalised. `float("inf")` leaves it free.
+    class_weight : dict or "balanced", default=None
+        Multiplies the weights of each class's rows. One against the rest of three or more classes,
+        it applies to the one only.
+    verbose : bool or int, default=0
+        Whether to show progress, on standard error.
+    random_state : int, RandomState or None, default=None
+        Ignored: every fit gives the same bits.
+    max_iter : int, default=1000
+        The most rounds for each problem, or -1 for no limit. A round is a few Newton steps or
+        passes over the rows, and a check of the gap.
+    n_jobs : int or None, default=None
+        The number of threads. None is all cores not already in use. It changes no result.
+    time_limit : float or None, default=None
+        Seconds after which the search stops, with a usable model and a ConvergenceWarning.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+        How close the fit is to the optimum.
+    coef_ : ndarray of shape (1, n_features) for two classes, or (n_classes, n_features)
+    intercept_ : ndarray of shape (1,) or (n_classes,), or 0.0 without `fit_intercept`
+    classes_ : ndarray of shape (n_classes,)
+    n_iter_ : int
+        The most rounds that any problem took.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from widemargin import LinearSVC
+    >>> model = LinearSVC(loss="hinge", intercept_scaling=float("inf"))
+    >>> model.fit([[0], [1], [3], [4]], [0, 0, 1, 1]).decision_function([[5]]).round(9).tolist()
+    [3.0]
+    """
+
+    _rules: ClassVar = {
+        **LinearMachine._rules,
+        "penalty": checks.one_of("l1", "l2"),
+        "loss": checks.one_of("hinge", "squared_hinge"),
+        "multi_class": checks.one_of("ovr", "crammer_singer"),
+        "class_weight": CLASS_WEIGHT,
+    }
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: bool | str = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        store_parameters(self, locals())
+
+    penalty: str
+    loss: str
+    multi_class: str
+    class_weight: dict[Any, float] | str | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model to dense or sparse rows. A weight of k counts as k copies of the row."""
+        checks.check_parameters(self, self._rules)
+        if (self.multi_class, self.penalty, self.loss) == ("ovr", "l1", "hinge"):
+            raise ValueError(
+                "Unsupported set of arguments: penalty='l1' and loss='hinge' cannot be combined. "
+                "Use loss='squared_hinge'."
+            )
+        with forget_fit(self):
+            X = self._check_rows(X, reset=True)
+            row_weights = checks.check_weights(sample_weight, X.shape[0])
+            labels = encode_labels(y, row_weights, self.class_weight)
+            self.classes_ = labels.classes
+            coef, intercepts = self._solve(X, labels.weights, self._tasks(labels))
+            if len(coef) == 2:  # a joint fit of two classes
+                coef, intercepts = np.diff(coef, axis=0), np.diff(intercepts)
+            self.coef_, self.intercept_ = coef, intercepts if self.fit_intercept else 0.0
+        return self
+
+    def _tasks(self, labels: Labels) -> list[Task]:
+        codes, n_classes = labels.codes[labels.weights != 0], len(labels.classes)
+
+        def jointly(rows: StoredRows, costs: Floats, budget: Budget) -> Ending:
+            return solve_jointly(rows, codes, costs, self._scaling, budget)
+
+        def against_rest(code: int, rows: StoredRows, costs: Floats, budget: Budget) -> Ending:
+            is_own = codes == code
+            if n_classes > 2 and self.class_weight is not None:
+                costs = np.where(is_own, costs, costs / labels.class_weights[codes])
+            loss = problems.hinge(2.0 * is_own - 1, costs, self.loss == "squared_hinge")
+            method = solve_lasso if self.penalty == "l1" else solve
+            return method(rows, loss, self._scaling, budget)
+
+        if self.multi_class == "crammer_singer":
+            return [jointly]
+        return [partial(against_rest, code) for code in range(n_classes == 2, n_classes)]
+
+    def decision_function(self, X: Any) -> Floats:
+        """wᵀx + b: one column for each class, or for two classes that of `classes_[1]` alone."""
+        outputs = self._evaluate(X)
+        return outputs[0] if len(outputs) == 1 else outputs.T
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class with the highest score."""
+        outputs = self._evaluate(X)
+        return self.classes_.take(outputs[0] > 0 if len(outputs) == 1 else outputs.argmax(axis=0))
+
+    def sparsify(self) -> Self:
+        """Keep `coef_` as a sparse matrix, which is smaller after an L1 fit."""
+        check_is_fitted(self)
+        self.coef_ = as_configured(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Keep `coef_` as an array again."""
+        check_is_fitted(self)
+        if sp.issparse(self.coef_):
+            self.coef_ = self.coef_.toarray()
+        return self

@@ -1,0 +1,141 @@
+"""Newton's view of a loss whose dual variables each have their own box, and its duality gap."""
+
+import numpy as np
+
+from widemargin.runtime import simd
+from widemargin.runtime.arrays import Floats
+from widemargin.runtime.jit import jit
+from widemargin.solvers.linear.newton import ProximalNewton
+from widemargin.solvers.linear.problems import Budget, Disagreement, Loss, Model, Point
+from widemargin.solvers.linear.systems import WeightedHessian
+
+# The rows of the state. β is the *drive* clipped to its box. The drive is updated rather than
+# recomputed, or a narrow band would magnify the rounding of the values into it.
+_LOWER, _UPPER, _GAIN, _DRIVE, _BETA, _CURVATURE, _CHANGE = range(7)
+
+
+class BoxedNewton(ProximalNewton):
+    def __init__(self, model: Model, loss: Loss, budget: Budget) -> None:
+        super().__init__(model, loss.linear, loss.costs, budget)
+        self._loss = loss
+        self._state = np.empty((7, len(loss.linear)))
+        self._state[_LOWER], self._state[_UPPER] = loss.lower, loss.upper
+        self._hessian = WeightedHessian(model.design, model.ridge, budget.monitor)
+
+    @property
+    def _beta(self) -> Floats:
+        return self._state[_BETA]
+
+    def _recentre(self, point: Point) -> None:
+        loss = self._loss
+        _recentre(
+            self._state, point.beta, point.gradient, loss.softness, loss.costs, self.smoothing
+        )
+
+    def _direction(self, residual: Floats, accuracy: float) -> Floats:
+        return self._hessian.solve(self._state[_CURVATURE], -residual, accuracy)
+
+    def _slope(self, shift: Floats, step: float) -> tuple[float, float]:
+        return _slope(self._state, shift, step)
+
+    def _move(self, shift: Floats, step: float) -> tuple[Floats, int, int]:
+        return self._state[_CHANGE], *_move(self._state, shift, step)
+
+
+@jit
+def _recentre(
+    state: Floats, centre: Floats, gradient: Floats, softness: Floats, costs: Floats, width: float
+) -> None:
+    for i in range(len(centre)):
+        pliancy = width / costs[i]
+        state[_GAIN, i] = gain = 1 / (softness[i] + pliancy)
+        state[_DRIVE, i] = gain * (gradient[i] + pliancy * centre[i])
+    for i in range(len(centre)):
+        drive, lower, upper = state[_DRIVE, i], state[_LOWER, i], state[_UPPER, i]
+        state[_BETA, i] = min(max(drive, lower), upper)
+        state[_CURVATURE, i] = state[_GAIN, i] * ((lower < drive) & (drive < upper))
+
+
+@jit
+def _slope(state: Floats, shift: Floats, step: float) -> tuple[float, float]:
+    n = len(shift)
+    rises = curvatures = zero = simd.register(shift)
+    whole = n - n % simd.lanes(zero)
+    for i in range(0, whole, simd.lanes(zero)):
+        lowers = simd.load(state, _LOWER * n + i, zero)
+        uppers = simd.load(state, _UPPER * n + i, zero)
+        before, shifts = simd.load(state, _DRIVE * n + i, zero), simd.load(shift, i, zero)
+        rates = simd.load(state, _GAIN * n + i, zero) * shifts
+        after = before - step * rates
+        fall = simd.minimum(simd.maximum(before, lowers), uppers)
+        fall = fall - simd.minimum(simd.maximum(after, lowers), uppers)
+        rises = simd.fma(shifts, fall, rises)
+        rates = simd.if_greater(after, lowers, simd.if_greater(uppers, after, rates, zero), zero)
+        curvatures = simd.fma(shifts, rates, curvatures)
+    rise, curvature = simd.total(rises), simd.total(curvatures)
+    for i in range(whole, n):
+        rate = state[_GAIN, i] * shift[i]
+        drive = state[_DRIVE, i] - step * rate
+        beta = min(max(drive, state[_LOWER, i]), state[_UPPER, i])
+        rise += shift[i] * (state[_BETA, i] - beta)
+        curvature += shift[i] * rate * (beta == drive)
+    return rise, curvature
+
+
+@jit
+def _move(state: Floats, shift: Floats, step: float) -> tuple[int, int]:
+    n_changed = n_free = 0
+    for i in range(len(shift)):
+        lower, upper, before = state[_LOWER, i], state[_UPPER, i], state[_DRIVE, i]
+        state[_DRIVE, i] = drive = before - step * (state[_GAIN, i] * shift[i])
+        beta = min(max(drive, lower), upper)
+        is_free = (lower < drive) & (drive < upper)
+        n_changed += ((lower < drive) != (lower < before)) | ((drive < upper) != (before < upper))
+        n_free += is_free
+        state[_CHANGE, i] = beta - state[_BETA, i]
+        state[_BETA, i] = beta
+        state[_CURVATURE, i] = state[_GAIN, i] * is_free
+    return n_changed, n_free
+
+
+def disagreement(loss: Loss, beta: Floats, gradient: Floats) -> Disagreement:
+    return Disagreement(*_disagreement(loss.lower, loss.upper, loss.softness, beta, gradient))
+
+
+@jit
+def _disagreement(
+    lower: Floats, upper: Floats, softness: Floats, beta: Floats, gradient: Floats
+) -> tuple[float, float, float]:
+    value = gap = violation = 0.0
+    for i in range(len(beta)):
+        g, q = gradient[i], softness[i]
+        best = min(max(g / max(q, 1e-300), lower[i]), upper[i])
+        value += best * (g - q * best / 2)
+        gap += (best - beta[i]) * (g - q * (best + beta[i]) / 2)
+        violation = max(violation, abs(g - q * beta[i]) * (best != beta[i]))
+    return value, max(gap, 0.0), violation
+
+
+def balanced(model: Model, loss: Loss, point: Point) -> Point:
+    """The point with β's sums at the totals that unpenalised intercepts demand.
+
+    Only such a β bounds the optimum. The free variables take up the difference if they can.
+    """
+    if model.offsets.ridge:
+        return point
+    beta = point.beta
+    for group, total in zip(model.offsets.groups, model.offsets.totals, strict=True):
+        own, lower, upper = beta[group], loss.lower[group], loss.upper[group]
+        lack = total - float(own.sum())
+        if abs(lack) <= 1e-14 * np.abs(own).sum():
+            continue
+        room = np.minimum(upper - own if lack > 0 else own - lower, np.abs(own) + abs(lack))
+        free_room = room * ((lower < own) & (own < upper))
+        room = free_room if free_room.sum() >= abs(lack) else room
+        if room.any():
+            beta = beta.copy()
+            beta[group] = np.clip(own + lack / room.sum() * room, lower, upper)
+    if beta is point.beta:
+        return point
+    pull = point.pull + model.design.transposed_times(beta - point.beta)
+    return point._replace(beta=beta, pull=pull)

@@ -1,0 +1,155 @@
+"""The linear formulations, and the types that their solvers share."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin.rows.operator import Rows
+from widemargin.runtime.arrays import Floats
+from widemargin.runtime.monitor import Monitor
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.outcome import Certificate, Stop
+
+
+class Loss(NamedTuple):
+    """Σᵢ max { βᵢgᵢ − ½qᵢβᵢ² : lowerᵢ ≤ βᵢ ≤ upperᵢ }, where g = p − the model's values."""
+
+    linear: Floats  # p
+    lower: Floats
+    upper: Floats
+    softness: Floats  # q, which is 0 unless the loss is squared
+    costs: Floats  # the natural size of each β
+
+
+def _loss(
+    linear: Floats, down: NDArray[np.bool_], up: NDArray[np.bool_], costs: Floats, squared: bool
+) -> Loss:
+    """`down` and `up` say which ways each row can pull."""
+    reach = math.inf if squared else costs
+    softness = 0.5 / costs if squared else np.zeros(len(costs))
+    return Loss(linear, np.where(down, -reach, 0.0), np.where(up, reach, 0.0), softness, costs)
+
+
+def hinge(signs: Floats, costs: Floats, squared: bool) -> Loss:
+    """Σ costᵢ max(0, 1 − signᵢ fᵢ), or the same with each term squared."""
+    return _loss(signs, signs < 0, signs > 0, costs, squared)
+
+
+def tube(targets: Floats, costs: Floats, epsilon: float, squared: bool) -> Loss:
+    """Σ costᵢ max(0, |fᵢ − targetᵢ| − ε), or its squares. If ε > 0, it is over the rows twice."""
+    if not epsilon:
+        both = np.ones(len(costs), dtype=bool)
+        return _loss(targets, both, both, costs, squared)
+    up = np.arange(2 * len(costs)) < len(costs)
+    linear = np.concatenate([targets - epsilon, targets + epsilon])
+    return _loss(linear, ~up, up, np.tile(costs, 2), squared)
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """The intercepts b. Each adds ½ (b / scaling)² + total × b to the objective."""
+
+    edges: list[int]  # between the groups of rows that share one; empty if there is none
+    scaling: float = math.inf
+    totals: tuple[float, ...] = (0.0,)
+
+    @classmethod
+    def single(cls, n_rows: int, scaling: float | None) -> "Offsets":
+        return cls([], 1.0, ()) if scaling is None else cls([0, n_rows], scaling)
+
+    @property
+    def ridge(self) -> float:
+        return min(1 / self.scaling, 1e100) ** 2
+
+    @property
+    def groups(self) -> list[slice]:
+        return list(map(slice, self.edges, self.edges[1:]))
+
+
+class Model:
+    """The affine map from θ = (w, b) to the rows' values, and the quadratic penalty on θ."""
+
+    def __init__(self, rows: Rows, offsets: Offsets, ridge: float = 1.0) -> None:
+        self.rows, self.offsets, self.width = rows, offsets, rows.n_columns
+        self.design = Design(rows, offsets.edges)
+        self.ridge = np.full(self.design.n_columns, ridge)
+        self.ridge[self.width :] = offsets.ridge
+        self.tilt = np.zeros(self.design.n_columns)
+        self.tilt[self.width :] = offsets.totals
+
+    def residual(self, theta: Floats, pull: Floats) -> Floats:
+        """The objective's gradient in θ, where `pull` is the design's transpose times β."""
+        return self.ridge * theta + self.tilt - pull
+
+    def penalty(self, theta: Floats) -> float:
+        return float(np.vdot(theta, self.ridge * theta / 2 + self.tilt))
+
+    def residual_gap(self, residual: Floats) -> float:
+        """The residual's share of the duality gap. Unpenalised columns must have none."""
+        head, tail = residual[..., : self.width], residual[..., self.width :]
+        ridge = self.offsets.ridge
+        return float(np.vdot(head, head) + (np.vdot(tail, tail) / ridge if ridge else 0)) / 2
+
+
+class Point(NamedTuple):
+    theta: Floats
+    beta: Floats
+    gradient: Floats  # g at θ
+    pull: Floats  # the design's transpose times β
+
+
+class Disagreement(NamedTuple):
+    """How a dual point stands to the gradient."""
+
+    loss: float
+    gap: float  # the loss's share of the duality gap
+    violation: float  # the steepest slope that β is free to follow
+
+
+class Verdict(NamedTuple):
+    """A point's certificate, and what remains to be done. An excess of 1 or less is enough."""
+
+    certificate: Certificate
+    loss_excess: float  # of the disagreement between β and g, which less smoothing cures
+    residual_excess: float  # of the disagreement between β and θ, which Newton steps cure
+    is_hopeless: bool = False
+
+    @property
+    def excess(self) -> float:
+        return max(self.loss_excess, self.residual_excess)
+
+
+@dataclass(eq=False)
+class Budget:
+    """One problem's limits, and what it has used."""
+
+    tol: float
+    monitor: Monitor
+    max_rounds: float
+    rounds: int = field(default=0, init=False)
+
+    def spend(self, distance: float) -> Stop | None:
+        """Count a round that ended `distance` from the optimum. Return the limit met, if any."""
+        self.rounds += 1
+        self.monitor.report(self, distance)
+        return self.limit_met()
+
+    def limit_met(self) -> Stop | None:
+        if self.rounds >= self.max_rounds:
+            return Stop.MAX_ITER
+        return Stop.TIME_LIMIT if self.monitor.out_of_time() else None
+
+
+class Ending(NamedTuple):
+    point: Point
+    verdict: Verdict
+    stop: Stop | None
+
+    @classmethod
+    def at(cls, point: Point, verdict: Verdict, stop: Stop | None) -> "Ending":
+        """A limit does not count if it only cut short the polishing."""
+        is_excused = verdict.certificate.converged and stop != Stop.CEILING
+        return cls(point, verdict, None if is_excused else stop)

@@ -1,0 +1,133 @@
+"""From a loss with the L2 penalty to a certified (w, b)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from widemargin.rows.stored import StoredRows
+from widemargin.runtime.arrays import Floats
+from widemargin.solvers.linear import coordinates
+from widemargin.solvers.linear.boxed import BoxedNewton, balanced, disagreement
+from widemargin.solvers.linear.newton import Judge, ProximalNewton
+from widemargin.solvers.linear.problems import (
+    Budget,
+    Disagreement,
+    Ending,
+    Loss,
+    Model,
+    Offsets,
+    Point,
+    Verdict,
+)
+from widemargin.solvers.outcome import Stop, certify
+
+# Problems with up to this many rows are solved to the last digits.
+SMALL = 400
+POLISH = 1e-11
+# The search aims this far past each kink, or a large C would charge for rounding on the near side.
+CUSHION = 1e-12
+_TALL, _TALL_PER_COLUMN, _SAMPLE_STRIDE = 10_000, 100, 13
+
+
+def solve(rows: StoredRows, loss: Loss, intercept_scaling: float | None, budget: Budget) -> Ending:
+    """Bring the relative duality gap under the budget's tolerance."""
+    model = Model(rows, Offsets.single(rows.n_rows, intercept_scaling))
+    unit = min(1.0, float(np.abs(loss.linear).mean()))
+    cushion: Floats | float = 0.0
+    if not loss.softness[0]:
+        cushion = CUSHION * unit * np.subtract(loss.upper > 0, loss.lower < 0, dtype=np.float64)
+
+    def judge(point: Point) -> Verdict:
+        measure = partial(disagreement, loss, gradient=point.gradient - cushion)
+        return gap_verdict(model, point, balanced(model, loss, point), measure, unit, budget.tol)
+
+    cushioned = loss._replace(linear=loss.linear + cushion)
+    return minimise(model, rows, cushioned, np.zeros(rows.n_rows), judge, budget)
+
+
+def gap_verdict(
+    model: Model,
+    searched: Point,
+    point: Point,
+    measure: Callable[[Floats], Disagreement],
+    unit: float,
+    tol: float,
+) -> Verdict:
+    """Judge by the duality gap. `point` is `searched` with its β made feasible.
+
+    `unit` is the size of the targets.
+    """
+    value, own_gap, violation = measure(searched.beta)
+    loss_gap = own_gap if point is searched else measure(point.beta).gap
+    residual = model.residual(point.theta, point.pull)
+    primal = model.penalty(point.theta) + value
+    gap = loss_gap + model.residual_gap(residual)
+    allowed = max(tol * primal, 1e-300)
+    # No loss is negative, so β = 0 is a feasible point with objective 0.
+    proven = min(gap, primal)
+    certificate = certify(proven <= allowed, violation, primal - proven, proven)
+    if not proven:
+        return Verdict(certificate, 0.0, 0.0)
+    loss_excess = own_gap / (0.8 * allowed)
+    residual_excess = math.sqrt(max(gap - own_gap, 0.0) / (0.2 * allowed))
+    if model.rows.n_rows <= SMALL:
+        loss_excess = max(loss_excess, violation / (POLISH * max(size_of(point.gradient), unit)))
+        own_residual = size_of(model.residual(point.theta, searched.pull))
+        residual_excess = max(residual_excess, own_residual / size_of(point.theta, POLISH))
+    elif certificate.converged:
+        return Verdict(certificate, gap / allowed, gap / allowed)
+    return Verdict(certificate, loss_excess, residual_excess)
+
+
+def size_of(values: Floats, share: float = 1.0) -> float:
+    return max(share * float(np.abs(values).max(initial=0)), 1e-300)
+
+
+def minimise(
+    model: Model, rows: StoredRows, loss: Loss, start: Floats, judge: Judge, budget: Budget
+) -> Ending:
+    """Search from the dual point `start` until the judge is content."""
+    search = BoxedNewton(model, loss, budget)
+    softness = float(loss.softness[0] * loss.costs[0])
+    band = 0.0 if softness else 2 * float(np.abs(loss.linear).mean()) or 1.0
+    smoothing = search.first_smoothing(band, softness)
+    theta, sweep = np.zeros(model.design.n_columns), None
+    if rows.n_rows > SMALL and coordinates.suits(rows):
+        sweep = coordinates.boxed_sweep(rows, model, loss)
+    elif rows.n_rows > max(_TALL, _TALL_PER_COLUMN * len(theta)) and not start.any():
+        theta = _guess_from_sample(model, loss, smoothing, budget)
+    point = search.point_at(theta, start)
+    return run_in_turn(model, rows, point, sweep, search, smoothing, judge, budget)
+
+
+def _guess_from_sample(model: Model, loss: Loss, smoothing: float, budget: Budget) -> Floats:
+    """The first steps are the dearest, as every row is free, and a sample can take them as well."""
+    places = np.arange(0, model.rows.n_rows, _SAMPLE_STRIDE)
+    offsets = replace(model.offsets, edges=places.searchsorted(model.offsets.edges).tolist())
+    sampled = Model(model.rows.subset(places), offsets, ridge=1 / _SAMPLE_STRIDE)
+    sampled.ridge[model.width :] /= _SAMPLE_STRIDE
+    search = BoxedNewton(sampled, Loss(*(each[places] for each in loss)), budget)
+    start = search.point_at(np.zeros(len(model.ridge)), np.zeros(len(places)))
+    return search.rough_solution(start, smoothing)
+
+
+def run_in_turn(
+    model: Model,
+    rows: StoredRows,
+    point: Point,
+    sweep: coordinates.Sweep | None,
+    search: ProximalNewton,
+    smoothing: float,
+    judge: Judge,
+    budget: Budget,
+) -> Ending:
+    """Coordinate ascent, if there is a sweep, and then Newton, if that was not enough."""
+    if sweep:
+        ending = coordinates.ascend(model, rows, point, sweep, search.point_at, judge, budget)
+        if ending.stop != Stop.PRECISION:
+            return ending
+        point = ending.point
+    return search.run(point, smoothing, judge)
