@@ -108,6 +108,8 @@ class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
         codes = labels.codes[distinct.rows]
         counts = np.bincount(codes).tolist()
         members = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts[:-1]))
+        # scikit-learn's binary decision is positive for the second class, unlike its pairs'.
+        sign = -1.0 if n_classes == 2 else 1.0
         pairs = list(itertools.combinations(range(n_classes), 2))
         coefficients = np.zeros((n_classes - 1, len(codes)))
         calibration = None
@@ -136,12 +138,11 @@ class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
             sigmoid = None
             if calibration:
                 sigmoid = calibration.fit_pair(classes, places, problem, solution, scale)
-            return _PairFit(Outcome.of(solution), scale, intercept, decisions, sigmoid)
+            outcome = Outcome.of(solution, sign * scale)
+            return _PairFit(outcome, scale, intercept, decisions, sigmoid)
 
         fits = training.run(fit_pair, pairs, [counts[i] + counts[j] for i, j in pairs])
 
-        # scikit-learn's binary decision is positive for the second class, unlike its pairs'.
-        sign = -1.0 if n_classes == 2 else 1.0
         support, dual_coef = distinct.spread(coefficients, self._cost)
         order = np.argsort(labels.codes[support], kind="stable")
         support, dual_coef = support[order], dual_coef.take(order, axis=1)

@@ -8,12 +8,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
-from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin import checks, formulas
-from widemargin.estimators.common import RUN_RULES, forget_fit, warn_if_stopped
+from widemargin.estimators.common import RUN_RULES, as_configured, forget_fit, warn_if_stopped
 from widemargin.estimators.expansion import Expansion, Part
 from widemargin.estimators.kernel_choice import KERNEL_RULES, formula_of, is_function
 from widemargin.estimators.training import Training
@@ -33,10 +32,12 @@ class Outcome(NamedTuple):
     certificate: Certificate
     steps: int
     stop: Stop | None
+    weights: Floats | None  # the output's w, if the solver gave it
 
     @classmethod
-    def of(cls, solution: Solution) -> "Outcome":
-        return cls(solution.certificate, solution.steps, solution.stop)
+    def of(cls, solution: Solution, scale: float = 1.0) -> "Outcome":
+        weights = None if solution.weights is None else scale * solution.weights
+        return cls(solution.certificate, solution.steps, solution.stop, weights)
 
 
 class KernelMachine(BaseEstimator):
@@ -77,7 +78,7 @@ class KernelMachine(BaseEstimator):
             raise AttributeError("coef_ is only available when using a linear kernel")
         coef = self._expansion.vectors
         if sp.issparse(coef):
-            coef = _as_configured(coef.copy())
+            coef = as_configured(coef.copy())
             coef.data.flags.writeable = False
             return coef
         return read_only(coef)
@@ -179,14 +180,14 @@ class KernelMachine(BaseEstimator):
         self.support_vectors_ = (
             np.empty((0, 0))
             if self._is_precomputed
-            else _as_configured(vectors)
+            else as_configured(vectors)
             if is_sparse
             else vectors
         )
         self.n_support_ = np.array([len(support)], dtype=np.int32)
-        self.dual_coef_ = _as_configured(dual_coef) if is_sparse else dual_coef
+        self.dual_coef_ = as_configured(dual_coef) if is_sparse else dual_coef
         if formula == formulas.LINEAR:
-            vectors = _weight_vectors(vectors, parts, len(intercepts), training.origin)
+            vectors = _weight_vectors(vectors, parts, outcomes, training.origin)
             parts = []
             if training.origin is not None:
                 shift = (
@@ -213,13 +214,23 @@ class KernelMachine(BaseEstimator):
         return self._expansion.evaluate(self._check_rows(X, reset=False), self.n_jobs, finish)
 
 
-def _as_configured(matrix: Any) -> Any:
-    """In the sparse class that scikit-learn is set to return."""
-    as_array = get_config()["sparse_interface"] == "sparray"
-    return (sp.csr_array if as_array else sp.csr_matrix)(matrix)
+def _weight_vectors(
+    vectors: Any, parts: list[Part], outcomes: Sequence[Outcome], origin: Floats | None
+) -> Any:
+    """w for each output: the solver's own where it has one."""
+    is_sparse = sp.issparse(vectors)
+    rows = [outcome.weights for outcome in outcomes]
+    if unknown := [output for output, row in enumerate(rows) if row is None]:
+        sums = _summed_vectors(vectors, parts, len(rows), origin)
+        if len(unknown) == len(rows):
+            return sums
+        for output in unknown:
+            rows[output] = sums[[output]]
+    blocks: list[Any] = [row.reshape(1, -1) for row in rows if row is not None]
+    return sp.vstack(list(map(sp.csr_array, blocks))) if is_sparse else np.vstack(blocks)
 
 
-def _weight_vectors(vectors: Any, parts: list[Part], n_outputs: int, origin: Floats | None) -> Any:
+def _summed_vectors(vectors: Any, parts: list[Part], n_outputs: int, origin: Floats | None) -> Any:
     """w = Σ coefficient × vector, for each output.
 
     Where there is an origin the coefficients sum to 0, and measuring from it avoids cancellation.

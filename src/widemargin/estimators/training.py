@@ -1,12 +1,14 @@
 """What the problems of one kernel fit share: rows, kernel, threads, memory and the clock."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from widemargin import formulas
+from widemargin.estimators.linear_kernel import LinearKernel
 from widemargin.gram.base import FLOAT64, Grams
 from widemargin.gram.build import build_gram, build_grams, check_domain, origin_of
 from widemargin.gram.cache import is_worth_caching
@@ -74,6 +76,11 @@ class Training:
                 "The kernel's values are too large to be finite in the solver. "
                 "Scale X, or lower gamma or degree."
             )
+        self.linear = None
+        if self.formula == formulas.LINEAR:
+            self.linear = LinearKernel(
+                X, self.distinct.rows, self.origin, self.grams.exact, settings
+            )
 
     def run(
         self, job: Callable[[Task, Solver], Result], tasks: Sequence[Task], sizes: Sequence[int]
@@ -92,7 +99,7 @@ class Training:
                 space = spaces.pop()
             except IndexError:
                 space = aligned(room // 8, FLOAT64).view(np.uint8)
-            result = job(tasks[index], lambda posed: solve(posed, self.grams, self.settings, space))
+            result = job(tasks[index], lambda posed: self._solve(posed, space))
             spaces.append(space)
             return result
 
@@ -101,6 +108,10 @@ class Training:
         done = map(do, order) if is_trivial else self._team.map(do, order)
         results = dict(zip(order, done, strict=True))
         return [results[index] for index in range(len(tasks))]
+
+    def _solve(self, problem: Problem, space: NDArray[np.uint8]) -> Solution:
+        by_kernel = partial(solve, grams=self.grams, settings=self.settings, space=space)
+        return self.linear.solve(problem, by_kernel) if self.linear else by_kernel(problem)
 
     def is_convex(self, support: Indices) -> bool:
         """A built-in kernel is judged by its formula, and the user's by a sample of its matrix."""

@@ -42,8 +42,16 @@ class Problem:
         """What `tol` is multiplied by, in a form whose decision values have no fixed unit."""
         return self.unit
 
+    def with_finer_separation(self, factor: float) -> "Problem":
+        """The same problem, in which hulls must come `factor` times closer to count as touching."""
+        return replace(self, ceiling=self.ceiling / factor**2)
+
 
 class _HardMargin(Problem):
+    def with_finer_separation(self, factor: float) -> Problem:
+        lower, upper = self.lower * factor**2, self.upper * factor**2
+        return replace(self, lower=lower, upper=upper, ceiling=self.ceiling * factor**2)
+
     def offsets_and_gap(self, variables: Variables) -> tuple[list[float], float]:
         """The primal is taken at (w, b) scaled until the nearest row is on the margin."""
         offsets, _ = super().offsets_and_gap(variables)

@@ -35,6 +35,7 @@ class Solution:
     stop: Stop | None
     noise: float  # a generous estimate of the rounding error in the gradient
     gram: Gram  # as the search left it, cache included
+    weights: Floats | None = None  # w, from a solver that knows it better than Σβx does
 
     @property
     def intercept(self) -> float:
