@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import click
 
-from benchmarks import cases
+from benchmarks import cases, linear
 from benchmarks.contestant import OURS, PEERS, Timing, compete
 from benchmarks.floor import floor_seconds
 
@@ -48,16 +48,22 @@ def fastest_peer(case, folder):
 
 def measure(case, folder, with_peers):
     """Print the case's line, and return its ratio."""
-    ours = run(OURS, case, folder)
+    if is_linear := case.estimator == "LinearSVC":
+        ours, best = linear.contest(
+            case, lambda who, limit: run(who, case, folder, limit), with_peers
+        )
+    else:
+        ours = run(OURS, case, folder)
     if ours is None or not ours.counts:
         raise click.ClickException(f"{case.name}: widemargin's answer failed its check: {ours}")
     floor = None
-    if case.action == "fit" and case.group != "small":
+    if case.action == "fit" and case.group not in ("small", "linear", "linear-svc"):
         with ProcessPoolExecutor(1, _SPAWN) as pool:  # leaves no BLAS threads spinning here
             floor = pool.submit(floor_seconds, case, folder, ours.kernel_values).result()
     line = f"| {case.name} | {ours.seconds:.3g} | {ours.violation:.1e} | {ours.score:.4f} | "
     line += f"{ours.seconds / floor:.1f}× |" if floor else "|"
-    best = fastest_peer(case, folder) if with_peers else None
+    if not is_linear:
+        best = fastest_peer(case, folder) if with_peers else None
     if best is None:
         click.echo(line)
         return None

@@ -24,6 +24,16 @@ def _svc(name, C, group="svc", data=None, **options):
     return Case(group, name, data or name, "SVC", {"C": C}, **options)
 
 
+def _linear(data, loss, C, name=None, **options):
+    name = f"{name or data} {loss.replace('_', ' ')} C={C:g}"
+    return Case("linear", name, data, "LinearSVC", {"C": C, "loss": loss}, **options)
+
+
+def _linear_svc(data, **options):
+    params = {"C": 1, "kernel": "linear"}
+    return Case("linear-svc", f"{data} linear", data, "SVC", params, **options)
+
+
 def _predictions(cases, group, names=None):
     chosen = [case for case in cases if names is None or case.name in names]
     return [replace(case, group=group, action="predict") for case in chosen]
@@ -48,6 +58,17 @@ _FAMILY = [
     Case("family", "OneClassSVM shuttle", "anomaly_shuttle", "OneClassSVM", {"nu": 0.1}),
     Case("family", "SVC news20", "news20", "SVC", {"C": 10}, raw=True),
 ]
+_LINEAR = [
+    _linear("a9a", "hinge", 1, raw=True),
+    _linear("a9a", "hinge", 100, raw=True),
+    _linear("codrna", "hinge", 1),
+    _linear("fashion", "hinge", 0.1, "fashion-0v6", raw=True, classes=(0, 6)),
+    _linear("ijcnn1", "squared_hinge", 1, raw=True),
+    _linear("covtype20k", "squared_hinge", 1),
+    _linear("news20", "squared_hinge", 1, raw=True),
+    _linear_svc("spam"),
+    _linear_svc("a9a", raw=True),
+]
 _SMALL = [
     _svc("iris", 1, "small", raw=True),
     _svc("digits", 1, "small", raw=True),
@@ -61,6 +82,7 @@ PUBLIC = [
     _svc("a9a C=100", 100, "large", data="a9a", raw=True),
     *_FAMILY,
     *_predictions(_FAMILY, "family-predict"),
+    *_LINEAR,
     *_SMALL,
 ]
 
@@ -70,5 +92,8 @@ WITHOUT_DATA = [
     *_predictions(_MADE, "predict"),
     Case("family", "SVR made-regression", "made-regression", "SVR", {"C": 1}),
     Case("family", "OneClassSVM made-binary", "made-binary", "OneClassSVM", {"nu": 0.1}),
+    _linear("made-binary", "hinge", 1),
+    _linear("made-multiclass", "squared_hinge", 1),
+    _linear_svc("made-binary"),
     *_SMALL,
 ]

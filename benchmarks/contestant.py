@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.data import load
-from benchmarks.verify import kkt_violation
+from benchmarks.verify import kkt_violation, linear_objective
 
 TOL = 1e-3
 _MOST_RUNS, _ENOUGH_SECONDS = 5, 8.0
@@ -36,6 +36,7 @@ class Timing(NamedTuple):
     score: float
     counts: bool
     kernel_values: float  # n × n_SV, less the symmetric half
+    objective: float = np.nan  # of a LinearSVC
 
 
 def _best_time(action, pipe):
@@ -72,8 +73,12 @@ def compete(contestant, case, folder, pipe):
         "predict one row": lambda: model.predict(X_test[:1]),
     }[case.action]
     seconds = _best_time(action, pipe)
-    violation = kkt_violation(case, model, data.X, data.y)
     score = model.score(X_test, data.y_test) if hasattr(model, "score") else np.nan
+    if case.estimator == "LinearSVC":
+        objective = linear_objective(case, model, data.X, data.y)
+        pipe.send(Timing(seconds, np.nan, score, False, 0, objective))
+        return
+    violation = kkt_violation(case, model, data.X, data.y)
     n_support = len(model.support_)
     values = n_support * (X.shape[0] - n_support / 2)
     pipe.send(Timing(seconds, violation, score, violation <= contestant.slack * TOL, values))

@@ -1,4 +1,4 @@
-"""A fitted model's KKT violation, in float64, from its public attributes alone."""
+"""A fitted model's KKT violation or objective, in float64, from its public attributes alone."""
 
 import itertools
 
@@ -80,3 +80,12 @@ def kkt_violation(case, model, X, y):
     if case.estimator == "SVR":
         return _violation(*map(np.concatenate, zip(up, down, strict=True)))
     return max(_violation(*up), _violation(*down))
+
+
+def linear_objective(case, model, X, y):
+    """LinearSVC's objective with its default penalties, summed over the classes."""
+    classes = np.unique(y)
+    signs = np.where(y[:, None] == classes[1 if len(classes) == 2 else 0 :], 1.0, -1.0)
+    slack = np.maximum(0, 1 - signs * (X @ model.coef_.T + model.intercept_))
+    loss = (slack**2 if case.params["loss"] == "squared_hinge" else slack).sum()
+    return ((model.coef_**2).sum() + (model.intercept_**2).sum()) / 2 + case.params["C"] * loss
