@@ -81,6 +81,16 @@ def test_hard_margin(units):
         model.fit(np.r_[X, X[y == 0].mean(axis=0, keepdims=True)], np.r_[y, 1])
 
 
+@pytest.mark.parametrize("share_of_zeros", [0, 0.95])
+def test_large_input_of_another_type_and_order(share_of_zeros):
+    rng = np.random.default_rng(9)
+    X = rng.integers(-128, 128, (90_000, 100), dtype=np.int8)
+    X[rng.random(X.shape, dtype=np.float32) < share_of_zeros] = 0
+    y = X[:, :20].sum(axis=1) + rng.normal(0, 300, len(X)) > 0
+    given, plain = (SVC(kernel="linear").fit(rows, y) for rows in (np.asfortranarray(X), X * 1.0))
+    assert_array_equal(given.coef_, plain.coef_)
+
+
 def test_nu_too_small_for_overlapping_classes():
     with pytest.raises(ValueError, match="too small"):
         NuSVC(kernel="linear", nu=0.02).fit(*blobs(4, 800, gap=0.5))

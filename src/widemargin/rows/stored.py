@@ -152,17 +152,18 @@ class StoredRows(Rows):
         return reduce(np.ndarray.__iadd__, parts)
 
 
+def _plain(array: Matrix, dtype: type) -> Matrix:
+    """In the one form that the loops are compiled for."""
+    return read_only(np.require(array, dtype, ["C", "A"]))
+
+
 def _store(values: Floats, starts: Matrix, columns: Matrix, width: int) -> Store:
-    return Store(
-        read_only(np.require(values, np.float64, ["C", "A"])),
-        read_only(np.require(starts, np.intp, ["C", "A"])),
-        read_only(np.require(columns, np.int32, ["C", "A"]).view(np.uint32)),
-        width,
-    )
+    columns = _plain(columns, np.int32).view(np.uint32)
+    return Store(_plain(values, np.float64), _plain(starts, np.intp), columns, width)
 
 
 def _sample(X: Matrix, rows: Indices) -> Matrix:
-    return X[rows[:: len(rows) // _SAMPLE_ROWS + 1]]
+    return X[rows[:: len(rows) // _SAMPLE_ROWS + 1]].astype(np.float64, copy=False)
 
 
 def _sampled_extremes(X: Matrix, rows: Indices) -> tuple[Floats, Floats]:
@@ -196,7 +197,7 @@ def arrange(X: Matrix, rows: Indices, team: Team, origin: Floats | None = None) 
     if _SPARSE_ENTRY_COST * np.count_nonzero(sample) >= sample.size or X.size < CHUNK_VALUES:
         return StoredRows.of(X, team)
     chunks = spans(len(X), CHUNK_VALUES / 2 / X.shape[1])
-    parts = team.map(lambda span: loops.compress(read_only(X[span])), chunks)
+    parts = team.map(lambda span: loops.compress(_plain(X[span], np.float64)), chunks)
     counts, columns, values = map(np.concatenate, zip(*parts, strict=True))
     store = _store(values, np.concatenate([[0], np.cumsum(counts)]), columns.view(np.int32), 0)
     return StoredRows(store, np.arange(len(X)), X.shape[1], team)
