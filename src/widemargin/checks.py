@@ -13,6 +13,7 @@ from widemargin.runtime.arrays import Floats, Matrix
 
 # How scikit-learn's validation is asked for rows.
 ROW_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "order": "C"}
+LARGEST_SIZE = 1e75  # the solvers square products of these
 _LARGE_INPUT = 2**23  # values
 _PLAIN_TYPES = [np.float64, np.float32, np.uint8, np.int8, np.uint16, np.int16, np.int32, np.int64]
 
@@ -114,3 +115,8 @@ def check_target_length(y: Any, n_rows: int) -> None:
             f"X and y have inconsistent numbers of samples: X has {n_rows} rows, "
             f"but y has shape {shape}."
         )
+
+
+def check_target_size(y: Floats) -> None:
+    if not np.abs(y).max() < LARGEST_SIZE:
+        raise ValueError("y holds values too large to be finite in the solver. Scale it.")

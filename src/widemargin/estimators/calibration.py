@@ -1,11 +1,10 @@
 """Calibrating a classifier's probabilities on held-out folds."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
+from widemargin.estimators.common import seed_of
 from widemargin.estimators.training import Training
 from widemargin.runtime.arrays import Indices, sums_by
 from widemargin.solvers.dual.folds import held_out_decisions
@@ -25,9 +24,7 @@ class Calibration:
 
     def __init__(self, training: Training, codes: Indices, random_state: Any) -> None:
         distinct, count = training.distinct, len(training.distinct.rows)
-        if not isinstance(random_state, Integral):
-            random_state = check_random_state(random_state).randint(2**31 - 1)
-        shuffled = np.random.default_rng(int(random_state)).permutation(len(distinct.copies))
+        shuffled = np.random.default_rng(seed_of(random_state)).permutation(len(distinct.copies))
         order = shuffled[np.argsort(codes[distinct.copies[shuffled]], kind="stable")]
         cells = np.arange(len(order)) % N_FOLDS * count + distinct.owners[order]
         held = sums_by(cells, distinct.copy_weights[order], N_FOLDS * count)

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 
 from widemargin import checks
 from widemargin.solvers.outcome import Certificate, Stop
@@ -33,6 +34,13 @@ _ADVICE = {
     Stop.MAX_ITER: ("at max_iter={0.max_iter}", "Raise max_iter, scale the columns of X"),
     Stop.PRECISION: ("at the limit of float64", "Raise tol, centre and scale the columns of X"),
 }
+
+
+def seed_of(random_state: Any) -> int:
+    """A seed for NumPy's generators, from any `random_state`."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
 
 
 def store_parameters(model: Any, arguments: dict[str, Any]) -> None:

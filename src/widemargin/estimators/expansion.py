@@ -13,6 +13,7 @@ from widemargin.formulas import LINEAR, Formula, Precomputed, is_built_in
 from widemargin.gram.base import FLOAT64, Gram
 from widemargin.gram.build import build_gram, build_grams, check_domain, is_bounded
 from widemargin.gram.supplied import PrecomputedGram
+from widemargin.rows.stored import StoredRows
 from widemargin.rows.survey import survey
 from widemargin.runtime.arrays import Floats, Indices, count_rows, spans, take_rows
 from widemargin.runtime.team import Team
@@ -49,13 +50,17 @@ class Expansion:
         """Join `finish` of the outputs, of shape (n_outputs, n_rows), over batches of rows."""
         check_domain(self.formula, X)
         n_rows, n_outputs = count_rows(X), len(self.intercepts)
-        gram = self._gram
+        is_plain = self.formula == LINEAR and not sp.issparse(self.vectors)
+        gram = None if is_plain else self._gram
 
         def evaluate_batch(batch: slice) -> NDArray[Any]:
             columns = np.arange(batch.stop - batch.start)
             outputs = np.repeat(self.intercepts[:, None], len(columns), axis=1)
-            if gram is not None:
-                crossed = gram.against(X if len(columns) == n_rows else take_rows(X, batch), team)
+            rows = X if len(columns) == n_rows else take_rows(X, batch)
+            if is_plain:
+                outputs += StoredRows.of(rows, team).times(self.vectors)
+            elif gram is not None:
+                crossed = gram.against(rows, team)
                 if self.formula == LINEAR:
                     outputs += crossed.block(np.arange(n_outputs), columns)[:, : len(columns)]
                 for part in self.parts:
@@ -84,7 +89,7 @@ class Expansion:
             return build_gram(formula, vectors, None, FLOAT64, team)
         vectors = sp.csr_array(vectors) if sp.issparse(vectors) else vectors
         summary = survey(vectors, np.ones(count), team)
-        if count <= _SMALL_MODEL or not is_bounded(formula):
+        if count <= _SMALL_MODEL or not self.tolerance or not is_bounded(formula):
             return build_gram(formula, vectors, summary, FLOAT64, team)
         fast, exact = build_grams(formula, vectors, summary, team)
         size, error = fast.rounding()

@@ -31,11 +31,7 @@ class Labels(NamedTuple):
 
 def encode_labels(y: Any, row_weights: Floats, class_weight: Any) -> Labels:
     """A class whose rows all weigh nothing is no class at all."""
-    checks.check_target_length(y, len(row_weights))
-    y = column_or_1d(y, warn=True)
-    if y.dtype.kind not in "biu":
-        assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
+    y = _check_labels(y, len(row_weights))
     classes = np.unique(y)
     codes = classes.searchsorted(y)  # quicker than the sort behind return_inverse
     totals = np.bincount(codes, row_weights)
@@ -55,3 +51,30 @@ def encode_labels(y: Any, row_weights: Floats, class_weight: Any) -> Labels:
     return Labels(
         classes[present], factors[present], renumbered[codes], row_weights * factors[codes]
     )
+
+
+def encode_among(classes: NDArray[Any], y: Any, row_weights: Floats, class_weight: Any) -> Labels:
+    """For a batch of rows, which need not show all of the sorted `classes`."""
+    y = _check_labels(y, len(row_weights))
+    if len(strangers := np.unique(y[~np.isin(y, classes)])):
+        raise ValueError(f"y holds labels that are not among the classes: {strangers.tolist()}.")
+    encode_labels(classes, np.ones(len(classes)), None)  # refuses what fit would
+    factors = compute_class_weight(class_weight, classes=classes, y=classes)
+    codes = np.searchsorted(classes, y)
+    if not (weights := row_weights * factors[codes]).any():
+        raise ValueError("class_weight is zero for every row that has a sample_weight.")
+    return Labels(classes, factors, codes, weights)
+
+
+def best_classes(classes: NDArray[Any], outputs: Floats) -> NDArray[Any]:
+    """From one score for each class, or for two classes from that of the second."""
+    return classes.take(outputs[0] > 0 if len(outputs) == 1 else outputs.argmax(axis=0))
+
+
+def _check_labels(y: Any, n_rows: int) -> NDArray[Any]:
+    checks.check_target_length(y, n_rows)
+    y = column_or_1d(y, warn=True)
+    if y.dtype.kind not in "biu":
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+    return y

@@ -11,6 +11,7 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin import checks
+from widemargin.checks import LARGEST_SIZE
 from widemargin.estimators.common import RANDOM_STATE, RUN_RULES, warn_if_stopped
 from widemargin.rows.stored import StoredRows, arrange, far_origin
 from widemargin.runtime.arrays import Floats, Matrix
@@ -25,8 +26,6 @@ INTERCEPT_SCALING = checks.number(
 )
 # One problem of a fit: (the rows that have weight, their costs, its budget) → its answer.
 Task = Callable[[StoredRows, Floats, Budget], Ending]
-
-LARGEST_SIZE = 1e75  # the solvers square products of these
 
 
 class LinearMachine(BaseEstimator):

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin import checks
 from widemargin.estimators.common import as_configured, forget_fit, store_parameters
-from widemargin.estimators.labels import CLASS_WEIGHT, Labels, encode_labels
+from widemargin.estimators.labels import CLASS_WEIGHT, Labels, best_classes, encode_labels
 from widemargin.estimators.linear import LinearMachine, Task
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats
@@ -157,7 +157,7 @@ class LinearSVC(ClassifierMixin, LinearMachine):
     def predict(self, X: Any) -> NDArray[Any]:
         """The class with the highest score."""
         outputs = self._evaluate(X)
-        return self.classes_.take(outputs[0] > 0 if len(outputs) == 1 else outputs.argmax(axis=0))
+        return best_classes(self.classes_, outputs)
 
     def sparsify(self) -> Self:
         """Keep `coef_` as a sparse matrix, which is smaller after an L1 fit."""

@@ -9,7 +9,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from widemargin import checks
 from widemargin.estimators.common import forget_fit, store_parameters
-from widemargin.estimators.linear import LARGEST_SIZE, LinearMachine
+from widemargin.estimators.linear import LinearMachine
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats
 from widemargin.solvers.linear import problems
@@ -67,8 +67,7 @@ class LinearSVR(RegressorMixin, LinearMachine):
             checks.check_target_length(y, X.shape[0])
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
             targets = column_or_1d(y, warn=True)[weights != 0]
-            if not np.abs(targets).max() < LARGEST_SIZE:
-                raise ValueError("y holds values too large to be finite in the solver. Scale it.")
+            checks.check_target_size(targets)
             level = float(np.median(targets)) if self._scaling == math.inf else 0.0
 
             def task(rows: StoredRows, costs: Floats, budget: Budget) -> Ending:

@@ -1,22 +1,21 @@
 """What all kernel SVMs have in common."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin import checks, formulas
-from widemargin.estimators.common import RUN_RULES, as_configured, forget_fit, warn_if_stopped
+from widemargin.estimators.common import RUN_RULES, as_configured, warn_if_stopped
 from widemargin.estimators.expansion import Expansion, Part
-from widemargin.estimators.kernel_choice import KERNEL_RULES, formula_of, is_function
+from widemargin.estimators.kernel_choice import KERNEL_RULES, formula_of
+from widemargin.estimators.kernel_model import KernelModel
 from widemargin.estimators.training import Training
-from widemargin.runtime.arrays import Floats, Indices, count_rows, read_only, take_rows
+from widemargin.runtime.arrays import Floats, Indices, count_rows, take_rows
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
 from widemargin.solvers.dual.descent import Settings
@@ -40,7 +39,7 @@ class Outcome(NamedTuple):
         return cls(solution.certificate, solution.steps, solution.stop, weights)
 
 
-class KernelMachine(BaseEstimator):
+class KernelMachine(KernelModel):
     """Subclasses check their targets, pose their problems, and pass the answers to `_keep`."""
 
     _rules: ClassVar[dict[str, checks.Rule]] = {
@@ -49,81 +48,11 @@ class KernelMachine(BaseEstimator):
         "shrinking": checks.BOOLEAN,
     }
 
-    kernel: Any
     degree: int
     gamma: float | str
-    coef0: float
     tol: float
     shrinking: bool
-    cache_size: float | str
-    verbose: bool | int
     max_iter: int
-    n_jobs: int | None
-    time_limit: float | None
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._is_precomputed
-        tags.input_tags.sparse = not self._is_precomputed
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_expansion")
-
-    @property
-    def coef_(self) -> Any:
-        """The weight vectors w, of shape (n_outputs, n_features). For the linear kernel only."""
-        check_is_fitted(self)
-        if self._expansion.formula != formulas.LINEAR:
-            raise AttributeError("coef_ is only available when using a linear kernel")
-        coef = self._expansion.vectors
-        if sp.issparse(coef):
-            coef = as_configured(coef.copy())
-            coef.data.flags.writeable = False
-            return coef
-        return read_only(coef)
-
-    @property
-    def _is_precomputed(self) -> bool:
-        return isinstance(self.kernel, str) and self.kernel == "precomputed"
-
-    def _check_rows(self, X: Any, reset: bool) -> Any:
-        if is_function(self.kernel):
-            return self._check_objects(X, reset)
-        if not self._is_precomputed:
-            return checks.canonical(
-                validate_data(self, X, reset=reset, **checks.lean_row_format(X))
-            )
-        if sp.issparse(X):
-            raise TypeError("Sparse precomputed kernels are not supported.")
-        X = validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], order="C")
-        if reset and X.shape[0] != X.shape[1]:
-            raise ValueError(
-                "Precomputed matrix must be a square matrix. "
-                f"Input is a {X.shape[0]}x{X.shape[1]} matrix."
-            )
-        return X
-
-    def _check_objects(self, X: Any, reset: bool) -> Any:
-        """A kernel function may take any sequence of objects, so only numbers are checked."""
-        try:
-            array = X if sp.issparse(X) else np.asarray(X)
-            is_numeric = array.ndim == 2 and array.dtype.kind in "biuf"
-        except ValueError:  # sequences of different lengths
-            is_numeric = False
-        if is_numeric:
-            checked = validate_data(self, X, reset=reset, accept_sparse="csr")
-            return X if hasattr(X, "iloc") else checked
-        if not count_rows(X):
-            raise ValueError("X has 0 samples, but at least 1 is required.")
-        return X if hasattr(X, "shape") else list(X)
-
-    @contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """Check the parameters. If the fit then fails, the estimator stays as it was."""
-        checks.check_parameters(self, self._rules)
-        with forget_fit(self):
-            yield
 
     @contextmanager
     def _training(
@@ -207,11 +136,6 @@ class KernelMachine(BaseEstimator):
         tolerance = min(self.tol, 1e-3) * min(unit, 1.0) / 2
         self._expansion = Expansion(formula, vectors, parts, intercepts, tolerance)
         warn_if_stopped(self, certificate, {outcome.stop for outcome in outcomes})
-
-    def _evaluate(self, X: Any, finish: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        return self._expansion.evaluate(self._check_rows(X, reset=False), self.n_jobs, finish)
 
 
 def _weight_vectors(

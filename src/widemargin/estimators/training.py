@@ -8,14 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin import formulas
+from widemargin.estimators.kernel_choice import (
+    CONVEXITY_SAMPLE,
+    check_size,
+    is_convex,
+    settle_formula,
+)
 from widemargin.estimators.linear_kernel import LinearKernel
 from widemargin.gram.base import FLOAT64, Grams
-from widemargin.gram.build import build_gram, build_grams, check_domain, origin_of
+from widemargin.gram.build import build_gram, build_grams, origin_of
 from widemargin.gram.cache import is_worth_caching
-from widemargin.kernels.definiteness import definiteness
-from widemargin.kernels.values import Gamma, GammaResolver
+from widemargin.kernels.values import GammaResolver
 from widemargin.rows.distinct import distinct_rows
-from widemargin.rows.survey import survey
 from widemargin.runtime import memory
 from widemargin.runtime.arrays import Floats, Indices, aligned
 from widemargin.runtime.team import Team
@@ -27,8 +31,6 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 Solver = Callable[[Problem], Solution]
 
-_LARGEST_KERNEL_SIZE = 1e75  # the solver squares products of these
-_CONVEXITY_SAMPLE = 200
 _WORTH_THREADS = 1e7  # multiply-adds; below this, threads only queue for the GIL
 
 
@@ -51,18 +53,8 @@ class Training:
         team: Team,
     ) -> None:
         self.X, self.settings, self._team, self._cache_size = X, settings, team, cache_size
-        is_built_in = formulas.is_built_in(formula_of(lambda _: 1.0))
-        summary = survey(X, np.where(weights > 0, row_weights, 0), team) if is_built_in else None
-
-        def resolve(gamma: Gamma) -> float:
-            if gamma == "scale" and summary:
-                return 1 / (X.shape[1] * summary.variance) if summary.variance else 1.0
-            return 1 / X.shape[1] if isinstance(gamma, str) else float(gamma)
-
-        self.formula = formula_of(resolve)
-        check_domain(self.formula, X)
-        if summary and not summary.variance < np.inf:
-            raise ValueError("X holds values so large that their squares overflow. Scale it.")
+        counted = np.where(weights > 0, row_weights, 0)
+        self.formula, summary = settle_formula(X, counted, formula_of, team)
         fingerprints = summary.fingerprints if summary else None
         self.distinct = distinct_rows(X, targets, weights, fingerprints)
         centred = may_centre and self.formula == formulas.LINEAR
@@ -71,11 +63,7 @@ class Training:
             self.grams = Grams(*[build_gram(self.formula, X, summary, FLOAT64, team, centred)] * 2)
         else:
             self.grams = build_grams(self.formula, X, summary, team, centred)
-        if not self.grams.fast.rounding().size[self.distinct.rows].max() < _LARGEST_KERNEL_SIZE:
-            raise ValueError(
-                "The kernel's values are too large to be finite in the solver. "
-                "Scale X, or lower gamma or degree."
-            )
+        check_size(self.grams.fast, self.distinct.rows)
         self.linear = None
         if self.formula == formulas.LINEAR:
             self.linear = LinearKernel(
@@ -114,14 +102,5 @@ class Training:
         return self.linear.solve(problem, by_kernel) if self.linear else by_kernel(problem)
 
     def is_convex(self, support: Indices) -> bool:
-        """A built-in kernel is judged by its formula, and the user's by a sample of its matrix."""
-        if formulas.is_built_in(self.formula):
-            return not formulas.may_be_indefinite(self.formula)
-        rows = self.distinct.rows if len(self.distinct.rows) <= _CONVEXITY_SAMPLE else support
-        if not len(rows):
-            return True
-        sample = np.ascontiguousarray(rows[:: -(-len(rows) // _CONVEXITY_SAMPLE)])
-        K = self.grams.exact.block(sample, sample)[:, : len(sample)]
-        # Users often compute their kernels in float32.
-        eps = float(np.finfo(np.float32).eps)
-        return definiteness((K + K.T) / 2, eps).is_psd
+        rows = self.distinct.rows if len(self.distinct.rows) <= CONVEXITY_SAMPLE else support
+        return is_convex(self.formula, self.grams.exact, rows)
