@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from widemargin.estimators.one_class import OneClassSVM as OneClassSVM
     from widemargin.estimators.regularisation import c_from_lambda as c_from_lambda
     from widemargin.estimators.regularisation import l1_min_c as l1_min_c
+    from widemargin.estimators.ridge import KernelRidge as KernelRidge
     from widemargin.estimators.svc import SVC as SVC
     from widemargin.estimators.svc import NuSVC as NuSVC
     from widemargin.estimators.svr import SVR as SVR
@@ -21,6 +22,7 @@ __version__ = "0.1.0.dev0"
 # Imported on first use, so that the command line can answer without loading scikit-learn.
 _HOMES = {
     "Certificate": "solvers.outcome",
+    "KernelRidge": "estimators.ridge",
     "LinearSVC": "estimators.linear_svc",
     "LinearSVR": "estimators.linear_svr",
     "NuSVC": "estimators.svc",

@@ -24,7 +24,7 @@ class Term(NamedTuple):
     def length_scale(self) -> float:
         """For a distance kernel, how far apart two rows are when it has fallen to 1/e."""
         is_gaussian = (self.measure, self.map) == (SQUARED_DISTANCE, DECAY)
-        return self.gamma ** (-0.5 if is_gaussian else -1) if self.gamma else math.inf
+        return abs(self.gamma) ** (-0.5 if is_gaussian else -1) if self.gamma else math.inf
 
 
 @dataclass(frozen=True)
@@ -86,5 +86,6 @@ def is_built_in(formula: Formula) -> bool:
 def may_be_indefinite(formula: Formula) -> bool:
     """Whether a built-in kernel can give a matrix that is not positive semi-definite."""
     return any(
-        term.map == TANH or (term.coef0 < 0 and term.degree > 1) for term in terms_of(formula)
+        term.map == TANH or term.gamma < 0 or (term.coef0 < 0 and term.degree > 1)
+        for term in terms_of(formula)
     )

@@ -59,6 +59,10 @@ class Gram(ABC):
         """A hint that the next calls will keep to these training rows."""
         return self
 
+    def product_cost(self, n_rows: int) -> float:
+        """Of `accumulate` over this many rows and as many columns, in multiply-adds."""
+        return self.cost * n_rows**2
+
     def block(self, rows: Indices, columns: Indices) -> Values:
         """K[rows, columns], with padded rows."""
         out = padded(len(rows), len(columns), self.dtype)

@@ -12,6 +12,7 @@ class Stop(Enum):
     MAX_ITER = auto()
     TIME_LIMIT = auto()
     PRECISION = auto()  # float64 cannot resolve the tolerance
+    STALLED = auto()  # progress has become too slow to be worth waiting for
     CEILING = auto()  # the objective has shown that the problem has no useful answer
 
 
@@ -25,7 +26,8 @@ class Certificate:
         Whether every problem of the fit met its tolerance.
     kkt_violation : float
         How far the optimality conditions are from holding, at worst over the problems. For kernel
-        SVMs this is LIBSVM's stopping quantity.
+        SVMs this is LIBSVM's stopping quantity. For ridge regression it is the relative residual
+        of the linear system.
     primal, dual : float
         The objectives of the problem with the largest relative gap.
     duality_gap : float

@@ -1,0 +1,288 @@
+"""Kernel ridge regression."""
+
+import warnings
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import pairwise_kernels, polynomial_kernel
+from sklearn.preprocessing import normalize
+from sklearn.utils import check_array
+
+from widemargin import checks, formulas
+from widemargin.estimators.common import RUN_RULES, store_parameters
+from widemargin.estimators.expansion import Expansion, Part
+from widemargin.estimators.kernel_choice import (
+    KERNEL_RULES,
+    check_size,
+    formula_of,
+    is_convex,
+    is_function,
+    settle_formula,
+)
+from widemargin.estimators.kernel_model import KernelModel
+from widemargin.gram.base import FLOAT64, Grams
+from widemargin.gram.build import build_gram, build_grams
+from widemargin.kernels.values import GammaResolver
+from widemargin.rows.survey import Survey
+from widemargin.runtime import memory
+from widemargin.runtime.arrays import Floats, Indices, count_rows, take_rows
+from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.monitor import Monitor
+from widemargin.runtime.team import Team
+from widemargin.solvers.outcome import Stop, worst_of
+from widemargin.solvers.ridge.linear import solve_linear
+from widemargin.solvers.ridge.solve import SMALL, Settings, Solution, solve
+from widemargin.solvers.ridge.system import System
+
+# Fixed, since the memory decides how the system is solved, and so the last digits of the answer.
+_AUTOMATIC_MB = 1400
+_NEGATED_CHI2 = formulas.Term(formulas.CHI2_DISTANCE, formulas.POWER, gamma=-1.0)
+_ADVICE = {
+    Stop.TIME_LIMIT: "time_limit was reached. Raise it, or raise alpha",
+    Stop.STALLED: "progress was too slow. Raise alpha, or raise cache_size",
+    Stop.PRECISION: "the matrix is singular or nearly so, and this is about its least-squares "
+    "solution. Raise alpha or tol, or centre and scale the columns of X",
+}
+
+
+def _are_penalties(alpha: Any) -> bool:
+    entries = np.asarray(alpha, dtype=object)
+    return entries.ndim <= 1 and all(map(checks.NON_NEGATIVE.holds, entries.flat))
+
+
+class KernelRidge(MultiOutputMixin, RegressorMixin, KernelModel):
+    """Kernel ridge regression within a memory budget, with a certificate.
+
+    Minimises Σ (yᵢ − f(xᵢ) − b)² + α‖f‖², by solving (K + αI)c = y − b.
+
+    Parameters
+    ----------
+    alpha : float or array-like of shape (n_targets,), default=1
+        The penalty. For the mean loss over m rows with the penalty λ‖f‖², it is λm.
+    kernel : str, Kernel or callable, default="linear"
+        Any that `SVC` takes, or "polynomial", "cosine" or "additive_chi2". Unlike in `SVC`, a
+        plain callable is given two single rows and returns a number.
+    gamma : float, "scale", "auto" or None, default=None
+        None is "auto": 1 / n_features.
+    degree : float, default=3
+    coef0 : float, default=1
+    kernel_params : dict or None, default=None
+        Keyword arguments for a plain callable.
+    fit_intercept : bool, default=False
+        Whether to fit an unpenalised b.
+    tol : float, default=1e-6
+        The largest ‖(K + αI)c + b − y‖ / ‖y‖ allowed. Small problems are solved to the last digits.
+    cache_size : float or "auto", default="auto"
+        The solver's memory in MB. "auto" is 1,400, of which most fits use far less.
+    verbose, n_jobs, time_limit
+        As in `SVC`.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+        Its `kkt_violation` is the relative residual, computed in float64.
+    dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
+    intercept_ : float or ndarray of shape (n_targets,)
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        For the linear kernel only.
+    X_fit_ : ndarray or sparse matrix of shape (n_samples, n_features)
+    n_iter_ : int
+        The most products with the kernel matrix that the search took for any target.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from widemargin import KernelRidge
+    >>> model = KernelRidge(alpha=2, fit_intercept=True).fit([[0], [1], [2]], [1, 3, 5])
+    >>> model.predict([[4]]).round(9).tolist()
+    [6.0]
+    """
+
+    _rules: ClassVar = {
+        **KERNEL_RULES,
+        **{name: rule for name, rule in RUN_RULES.items() if name != "max_iter"},
+        "alpha": checks.Rule(_are_penalties, "a non-negative, finite number, or one per target"),
+        "kernel": checks.one_of("polynomial", "cosine", "additive_chi2") | KERNEL_RULES["kernel"],
+        "gamma": checks.GAMMA | checks.NONE,
+        "degree": checks.NON_NEGATIVE,
+        "kernel_params": checks.Rule(lambda given: isinstance(given, dict), "a dict") | checks.NONE,
+        "fit_intercept": checks.BOOLEAN,
+    }
+
+    def __init__(
+        self,
+        alpha: Any = 1,
+        *,
+        kernel: Any = "linear",
+        gamma: float | str | None = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        fit_intercept: bool = False,
+        tol: float = 1e-6,
+        cache_size: float | str = "auto",
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        store_parameters(self, locals())
+
+    alpha: Any
+    gamma: float | str | None
+    degree: float
+    kernel_params: dict[str, Any] | None
+    fit_intercept: bool
+    tol: float
+
+    @property
+    def coef_(self) -> Any:
+        """The weight vector w of each target. For the linear kernel only."""
+        coef = super().coef_
+        if self._normalises:
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        return coef[0] if self.dual_coef_.ndim == 1 else coef
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            With `kernel="precomputed"`, the kernel matrix of shape (n_samples, n_samples).
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of k counts as k copies of the row.
+        """
+        with self._fitting():
+            self._normalises = isinstance(self.kernel, str) and self.kernel == "cosine"
+            self.X_fit_ = super()._check_rows(X, reset=True)
+            weights = checks.check_weights(sample_weight, count_rows(self.X_fit_))
+            checks.check_target_length(y, len(weights))
+            y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+            checks.check_target_size(y)
+            targets = y.reshape(len(y), -1).T
+            alphas = np.asarray(self.alpha, dtype=np.float64).ravel()
+            if len(alphas) not in (1, len(targets)):
+                raise ValueError(
+                    f"alpha has {len(alphas)} values, but y has {len(targets)} targets."
+                )
+            alphas = np.broadcast_to(alphas, len(targets))
+
+            name, verbose = type(self).__name__, bool(self.verbose)
+            monitor = Monitor(name, len(targets), float(self.tol), self.time_limit, verbose)
+            with monitor, Team(self._threads) as team, single_threaded_blas():
+                megabytes = _AUTOMATIC_MB if self.cache_size == "auto" else self.cache_size
+                settings = Settings(float(self.tol), memory.budget(megabytes), monitor)
+                solutions = self._solve(targets, alphas, weights, settings, team)
+
+            dual_coef = np.zeros((len(y), len(targets)))
+            dual_coef[weights > 0] = np.transpose([each.coefficients for each in solutions])
+            intercepts = self._expansion.intercepts.copy()
+            self.dual_coef_ = dual_coef.reshape(y.shape)
+            self.intercept_ = float(intercepts[0]) if y.ndim == 1 else intercepts
+            self.n_iter_ = max(each.steps for each in solutions)
+            self._warn_if_stopped({each.stop for each in solutions})
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The predictions, of shape (n_samples,) or (n_samples, n_targets) as y was."""
+        return self._evaluate(X, lambda rows: rows[0] if self.dual_coef_.ndim == 1 else rows.T)
+
+    @property
+    def _threads(self) -> int | None:
+        """Calls for single rows hold the GIL, and only the main thread could be interrupted."""
+        return 1 if is_function(self.kernel) else self.n_jobs
+
+    def _check_rows(self, X: Any, reset: bool) -> Any:
+        return self._as_kernel_input(super()._check_rows(X, reset))
+
+    def _as_kernel_input(self, X: Any) -> Any:
+        """The cosine kernel is the linear one on rows of length 1."""
+        return checks.canonical(normalize(X)) if self._normalises else X
+
+    def _formula(self, resolve: GammaResolver) -> formulas.Formula:
+        kernel, gamma = self.kernel, "auto" if self.gamma is None else self.gamma
+        if is_function(kernel):
+            params = self.kernel_params or {}
+            return formulas.Function(partial(pairwise_kernels, metric=kernel, **params))
+        if kernel == "additive_chi2":
+            return _NEGATED_CHI2
+        if isinstance(kernel, str):
+            kernel = {"polynomial": "poly", "cosine": "linear"}.get(kernel, kernel)
+        if kernel == "poly" and self.degree % 1:
+            params = {"degree": self.degree, "gamma": resolve(gamma), "coef0": self.coef0}
+            return formulas.Function(partial(polynomial_kernel, **params))
+        own = SimpleNamespace(kernel=kernel, gamma=gamma, degree=int(self.degree), coef0=self.coef0)
+        return formula_of(own, resolve)
+
+    def _solve(
+        self, targets: Floats, alphas: Floats, weights: Floats, settings: Settings, team: Team
+    ) -> list[Solution]:
+        """Solve for the targets of each α together. Set the certificate and the expansion."""
+        X, rows = self._as_kernel_input(self.X_fit_), np.flatnonzero(weights)
+        formula, summary = settle_formula(X, weights, self._formula, team)
+        is_linear = formula == formulas.LINEAR
+        grams = self._grams(formula, X, summary, len(rows), settings.memory, team)
+        check_size(grams.exact, rows)
+
+        by_target: dict[int, Solution] = {}
+        slopes = np.empty((len(targets), X.shape[1] if is_linear else 0))
+        for alpha in np.unique(alphas).tolist():
+            system = System(rows, np.sqrt(weights[rows]), alpha, bool(self.fit_intercept))
+            own = np.flatnonzero(alphas == alpha)
+            sides = targets[own].take(rows, axis=1)
+            if is_linear:
+                found, slopes[own] = solve_linear(system, sides, X, settings, team)
+            else:
+                found = solve(system, sides, grams, settings)
+            by_target.update(zip(own.tolist(), found, strict=True))
+        solutions = [by_target[index] for index in range(len(targets))]
+
+        certificate = worst_of([each.certificate for each in solutions])
+        convex = is_convex(formula, grams.exact, rows)
+        self.certificate_ = certificate if convex else certificate.without_convexity()
+        self._expansion = self._expand(formula, X, rows, solutions, slopes)
+        return solutions
+
+    def _grams(
+        self, formula: Any, X: Any, summary: Survey | None, n_rows: int, room: int, team: Team
+    ) -> Grams:
+        if is_function(self.kernel) and FLOAT64.itemsize * count_rows(X) ** 2 < room / 4:
+            # A call for each value is so slow that none should be made twice.
+            X = check_array(
+                formula.evaluate(X, None), input_name="The kernel matrix", dtype=FLOAT64, order="C"
+            )
+            formula = formulas.Precomputed()
+        if n_rows > SMALL and formula != formulas.LINEAR:
+            return build_grams(formula, X, summary, team)
+        exact = build_gram(formula, X, summary, FLOAT64, team)
+        return Grams(exact, exact)
+
+    def _expand(
+        self, formula: Any, X: Any, rows: Indices, solutions: list[Solution], slopes: Floats
+    ) -> Expansion:
+        """It tolerates no rounding: the coefficients are large, and cancel in the outputs."""
+        intercepts = np.array([each.intercept for each in solutions])
+        if formula == formulas.LINEAR:
+            return Expansion(formula, slopes, [], intercepts, tolerance=0.0)
+        coefficients = np.array([each.coefficients for each in solutions])
+        part = Part(np.arange(len(rows)), coefficients, np.arange(len(solutions)))
+        if self._is_precomputed:
+            X = rows
+        elif len(rows) < count_rows(X):
+            X = take_rows(X, rows)
+        return Expansion(formula, X, [part], intercepts, tolerance=0.0)
+
+    def _warn_if_stopped(self, stops: set[Stop | None]) -> None:
+        if advice := next((text for stop, text in _ADVICE.items() if stop in stops), None):
+            warnings.warn(
+                f"The relative residual is {self.certificate_.kkt_violation:.3g} "
+                f"(tol={self.tol:g}): {advice}. The model can be used.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )

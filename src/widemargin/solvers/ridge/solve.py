@@ -1,0 +1,219 @@
+"""From a system to a certified solution: which precision to work in, and when to believe it."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.gram.base import FLOAT32, FLOAT64, Gram, Grams
+from widemargin.runtime.arrays import Floats, spans
+from widemargin.runtime.monitor import Monitor
+from widemargin.solvers.outcome import Certificate, Stop, certify
+from widemargin.solvers.ridge.inverse import Inverse
+from widemargin.solvers.ridge.panels import jitter
+from widemargin.solvers.ridge.product import Product
+from widemargin.solvers.ridge.search import Directions
+from widemargin.solvers.ridge.system import System, norms
+
+# Systems up to this size are solved to the last digits, in float64.
+SMALL = 500
+_LARGEST_SPECTRUM = 1200  # rows; an eigendecomposition cannot be interrupted
+_EVEN_SIZES = 1e8  # beyond this ratio it would take the small rows for rounding errors
+_TARGETS_AT_ONCE = 16
+_MOST_DIRECTIONS = 512
+_DIRECTIONS_SHARE = 0.15  # of the memory
+_AIM = 0.8  # of the tolerance, which leaves room for rounding
+_PLATEAU = 50  # steps that gain under 1% in all have reached the least residual there is
+_UNSOLVED = 1e-3  # a relative residual that float64 cannot get under shows a singular matrix
+_SAFE_ALPHA = 1e-10  # of the trace
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float
+    memory: int  # bytes, for the factor and the directions
+    monitor: Monitor
+    to_last_digits: bool = False
+
+
+class Solution(NamedTuple):
+    """For one target."""
+
+    coefficients: Floats
+    intercept: float
+    certificate: Certificate
+    steps: int
+    stop: Stop | None
+
+
+def solve(system: System, targets: Floats, grams: Grams, settings: Settings) -> list[Solution]:
+    """Solve for each row of `targets`. BLAS must be kept to one thread meanwhile."""
+    if len(system.rows) <= SMALL:
+        settings = replace(settings, to_last_digits=True)
+    solver = _Solver(system, grams, settings, len(targets))
+    levels = system.levels(targets)
+    solutions = []
+    for group in spans(len(targets), solver.group_size):
+        sides = (targets[group] - levels[group, None]) * system.roots
+        units = np.abs(sides).max(axis=1)  # keeps the squares in range
+        units[units == 0] = 1
+        sides /= units[:, None]
+        found = solver.run(sides)
+        for side, unit, level, vector, residual in zip(
+            sides, units, levels[group], found.vectors, found.residuals, strict=True
+        ):
+            if system.has_intercept:
+                offset = residual @ system.constant
+                residual = residual - offset * system.constant
+                level += unit * offset / np.linalg.norm(system.roots)
+            certificate = _certify(system.alpha, side, vector, residual, float(unit), settings.tol)
+            stop = None if certificate.converged else found.stop or Stop.PRECISION
+            coefficients = unit * vector * system.roots
+            solutions.append(Solution(coefficients, float(level), certificate, found.steps, stop))
+            settings.monitor.report(solver, certificate.kkt_violation, finished=True)
+    return solutions
+
+
+def _certify(
+    alpha: float, side: Floats, vector: Floats, residual: Floats, unit: float, tol: float
+) -> Certificate:
+    """For the objective ‖y − f‖² + α‖f‖², whose duality gap is the squared residual."""
+    gap = float(residual @ residual)
+    relative = math.sqrt(gap / (side @ side or 1.0))
+    scaled = certify(relative <= tol, relative, alpha * float(vector @ (side + residual)), gap)
+    return replace(scaled, primal=scaled.primal * unit * unit, dual=scaled.dual * unit * unit)
+
+
+class _Found(NamedTuple):
+    vectors: Floats
+    residuals: Floats  # in float64, and before the intercept has taken its part
+    steps: int
+    stop: Stop | None
+
+
+class _Solver:
+    """Keeps the inverse from one group of targets to the next."""
+
+    def __init__(self, system: System, grams: Grams, settings: Settings, n_targets: int) -> None:
+        self._system, self._exact, self._settings = system, grams.exact, settings
+        self._count = count = len(system.rows)
+        room = int(_DIRECTIONS_SHARE * settings.memory) // (2 * FLOAT64.itemsize * count)
+        self._capacity = min(max(room, 32), _MOST_DIRECTIONS)
+        self.group_size = min(self._capacity // 16, _TARGETS_AT_ONCE)
+        self._n_solves = math.ceil(n_targets / 4)  # targets in one group share much of the work
+        self._check = Product(system, grams.exact)
+        self._sizes = system.sizes(grams.exact)
+        blur = max(4 * jitter(count, FLOAT32), count * float(np.finfo(FLOAT32).eps) / 4)
+        is_coarse = system.alpha < blur * self._sizes.mean()
+        is_in_range = 1e-12 < system.roots.min() <= system.roots.max() < 1e12
+        use_fast = is_in_range and not (is_coarse or settings.to_last_digits)
+        self._start(grams.fast if use_fast else grams.exact)
+
+    def run(self, sides: Floats) -> _Found:
+        system, is_small = self._system, self._count <= _LARGEST_SPECTRUM
+        largest, least = self._sizes.max(), self._sizes[self._sizes > 0].min(initial=np.inf)
+        is_unregularised = system.alpha <= jitter(self._count, FLOAT64) * largest
+        is_even = largest < _EVEN_SIZES * least
+        if is_small and is_even and is_unregularised and self._inverse.is_singular:
+            return self._least_squares(sides)
+        found = self._refine(sides)
+        left = norms(system.project(found.residuals))
+        if found.stop in (None, Stop.TIME_LIMIT) or (left <= _UNSOLVED * norms(sides)).all():
+            return found
+        if is_small:
+            return self._least_squares(sides)
+        if system.alpha >= (alpha := _SAFE_ALPHA * self._sizes.sum()):
+            return found
+        # The least-squares answer is the limit of ridge answers, so take one near that limit.
+        del self._inverse, self._directions
+        grams = Grams(self._exact, self._exact)
+        near = _Solver(replace(system, alpha=alpha), grams, self._settings, len(sides))._refine(
+            sides
+        )
+        self._start(self._exact)
+        residuals = near.residuals + (alpha - system.alpha) * near.vectors
+        return _Found(near.vectors, residuals, found.steps + near.steps, near.stop)
+
+    def _start(self, gram: Gram) -> None:
+        self._gram = gram
+        memory, give_up = (
+            (1 - _DIRECTIONS_SHARE) * self._settings.memory,
+            self._settings.monitor.out_of_time,
+        )
+        self._inverse = Inverse(self._system, gram, memory, self._n_solves, give_up)
+        self._directions = Directions(self._system, self._inverse, self._capacity)
+
+    def _refine(self, sides: Floats) -> _Found:
+        """Search for as long as rounding allows, recompute the residual in float64, and repeat."""
+        system, tol = self._system, self._settings.tol
+        vectors, residuals = np.zeros(sides.shape), sides.copy()
+        lengths = norms(sides)
+        left, steps = lengths.copy(), 0
+        self._directions.clear()
+        while True:
+            goals = tol * lengths
+            if self._settings.to_last_digits:
+                goals = np.minimum(goals, system.noise(self._exact, vectors) + 1e-15 * lengths)
+            if not len(active := np.flatnonzero(left > goals)):
+                return _Found(vectors, residuals, steps, None)
+            if steps and self._settings.monitor.out_of_time():
+                return _Found(vectors, residuals, steps, Stop.TIME_LIMIT)
+            remaining = system.project(residuals[active])
+            moves, taken = self._search(remaining, _AIM * goals[active], lengths[active])
+            steps += taken
+            trials = system.project(vectors[active] + moves)
+            checked = sides[active] - self._check(trials)
+            gains = norms(system.project(checked)) / left[active]
+            better = active[gains < 1]
+            vectors[better], residuals[better] = trials[gains < 1], checked[gains < 1]
+            left[better] *= gains[gains < 1]
+            if self._settings.monitor.out_of_time() or (left <= goals).all():
+                continue
+            if not self._directions.has_room(len(active)):
+                self._directions.clear()
+                if not gains.min() < 0.95:
+                    return _Found(vectors, residuals, steps, Stop.STALLED)
+            elif not gains.min() < 0.5:
+                if self._gram is self._exact:
+                    return _Found(vectors, residuals, steps, Stop.PRECISION)
+                del self._inverse, self._directions
+                self._start(self._exact)
+
+    def _search(self, residuals: Floats, goals: Floats, lengths: Floats) -> tuple[Floats, int]:
+        """Moves that bring the residuals down to their goals, or to the noise of the moves."""
+        directions, monitor = self._directions, self._settings.monitor
+        moves = directions.absorb(residuals)
+        steps, history, images = 0, [], None
+        while directions.has_room(len(residuals)):
+            left = norms(residuals)
+            monitor.report(self, float((left / lengths).max()))
+            active = left > np.maximum(goals, self._system.noise(self._gram, moves))
+            if not active.any() or (steps and monitor.out_of_time()):
+                break
+            history.append(float(np.log(left[active] / goals[active]).max()))
+            if len(history) > _PLATEAU and history[-_PLATEAU] - history[-1] < 0.01:
+                break
+            # A residual that hardly moved would give the same direction again.
+            is_stuck = len(history) > 1 and history[-2] - history[-1] < 0.05
+            if self._inverse.improve_if_slow(history):
+                history, is_stuck = [], False
+            images = directions.add(
+                images if is_stuck and images is not None else residuals[active]
+            )
+            steps += 1
+            if not len(images):
+                break
+            moves += directions.absorb(residuals, len(images))
+        return moves, max(steps, 1)
+
+    def _least_squares(self, sides: Floats) -> _Found:
+        """The shortest vectors with the least residuals."""
+        system = self._system
+        matrix = self._exact.block(system.rows, system.rows)[:, : self._count]
+        matrix = matrix * system.roots * system.roots[:, None] + system.alpha * np.eye(self._count)
+        cutoff = jitter(self._count, FLOAT64) * np.linalg.norm(matrix)
+        values, basis = np.linalg.eigh(system.project(system.project(matrix).T))
+        kept = np.abs(values) > cutoff
+        vectors = system.project((sides @ basis[:, kept] / values[kept]) @ basis[:, kept].T)
+        return _Found(vectors, sides - self._check(vectors), 1, None)
