@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from widemargin.estimators.linear_svc import LinearSVC as LinearSVC
     from widemargin.estimators.linear_svr import LinearSVR as LinearSVR
     from widemargin.estimators.one_class import OneClassSVM as OneClassSVM
+    from widemargin.estimators.perceptron import Perceptron as Perceptron
     from widemargin.estimators.regularisation import c_from_lambda as c_from_lambda
     from widemargin.estimators.regularisation import l1_min_c as l1_min_c
     from widemargin.estimators.ridge import KernelRidge as KernelRidge
@@ -28,6 +29,7 @@ _HOMES = {
     "NuSVC": "estimators.svc",
     "NuSVR": "estimators.svr",
     "OneClassSVM": "estimators.one_class",
+    "Perceptron": "estimators.perceptron",
     "SVC": "estimators.svc",
     "SVR": "estimators.svr",
     "c_from_lambda": "estimators.regularisation",

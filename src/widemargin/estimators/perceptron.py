@@ -1,0 +1,331 @@
+"""The perceptron, linear or with a kernel."""
+
+import warnings
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin import checks, formulas
+from widemargin.estimators.common import RANDOM_STATE, RUN_RULES, seed_of, store_parameters
+from widemargin.estimators.expansion import Expansion, Part
+from widemargin.estimators.kernel_choice import (
+    KERNEL_RULES,
+    check_size,
+    formula_of,
+    settle_formula,
+)
+from widemargin.estimators.kernel_model import KernelModel
+from widemargin.estimators.labels import (
+    CLASS_WEIGHT,
+    Labels,
+    best_classes,
+    encode_among,
+    encode_labels,
+)
+from widemargin.gram.base import FLOAT64
+from widemargin.gram.build import build_gram
+from widemargin.gram.cache import is_worth_caching, with_cache
+from widemargin.rows.stored import StoredRows
+from widemargin.runtime import memory
+from widemargin.runtime.arrays import Floats, Indices, aligned, count_rows, take_rows
+from widemargin.runtime.monitor import Monitor
+from widemargin.runtime.team import Team
+from widemargin.solvers.outcome import Stop
+from widemargin.solvers.perceptron import (
+    KernelLearner,
+    Learner,
+    Lesson,
+    LinearLearner,
+    Schedule,
+    State,
+    train,
+)
+
+_POSITIVE_COUNT = checks.number(lambda count: count > 0, "a positive integer", Integral)
+_REASONS = {
+    Stop.MAX_ITER: "at max_iter={0.max_iter}",
+    Stop.TIME_LIMIT: "at time_limit={0.time_limit}",
+    Stop.STALLED: "as its mistakes no longer fell (tol=None turns this off)",
+}
+
+
+class _Learnt(NamedTuple):
+    """What `partial_fit` carries on from. Under a kernel, the state is that of `vectors`."""
+
+    formula: formulas.Formula
+    state: State
+    vectors: Any
+    seed: int
+    history: list[int]
+
+
+class Perceptron(ClassifierMixin, KernelModel):
+    """The perceptron and the kernel perceptron.
+
+    On each mistake, αᵢ += 1 and b += yᵢ. It predicts the sign of Σ αᵢyᵢk(xᵢ, x) + b, and learns
+    three or more classes one against the rest. It stops after a pass without mistakes, and warns
+    if it has to stop sooner.
+
+    Parameters
+    ----------
+    kernel : str, Kernel or callable, default="linear"
+    degree, gamma, coef0
+        As in `SVC`.
+    fit_intercept : bool, default=True
+    average : bool, default=False
+        Whether to predict with the mean of the classifiers held after each row seen, which is far
+        steadier than the last one on data that is not separable.
+    max_iter : int, default=1000
+        The most passes over the rows.
+    tol : float or None, default=1e-3
+        A pass makes progress if its share of mistakes is the lowest yet by more than this.
+        With None, the fit never gives up before `max_iter`.
+    n_iter_no_change : int, default=5
+        Give up after this many passes without progress, once they add up to 10,000 mistakes or
+        500,000 rows.
+    shuffle : bool, default=True
+        Whether each pass takes the rows in a new order.
+    random_state : int, RandomState or None, default=0
+    eta0 : float, default=1.0
+        The size of an update. It scales the outputs and changes no prediction.
+    class_weight : dict or "balanced", default=None
+        Multiplies the updates from each class's rows.
+    cache_size, verbose, n_jobs, time_limit
+        As in `SVC`.
+
+    Attributes
+    ----------
+    mistakes_ : ndarray of shape (n_iter_,)
+        The mistakes of each pass, over all classes. `partial_fit` adds one entry.
+    n_iter_ : int
+    coef_ : ndarray of shape (n_outputs, n_features)
+        For the linear kernel only. There is one output for two classes, or else one per class.
+    dual_coef_ : ndarray of shape (n_outputs, n_vectors)
+        αᵢyᵢ. This and the next two are for the other kernels only.
+    support_ : ndarray of shape (n_vectors,)
+        The rows that were ever mistaken. Rows given to `partial_fit` are numbered on.
+    support_vectors_ : array-like of shape (n_vectors, n_features)
+    intercept_ : ndarray of shape (n_outputs,)
+    classes_ : ndarray of shape (n_classes,)
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from widemargin import Perceptron
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> Perceptron(kernel="rbf").fit(X, y).predict(X).tolist()
+    [0, 1, 1, 0]
+    """
+
+    _rules: ClassVar = {
+        **KERNEL_RULES,
+        **RUN_RULES,
+        "fit_intercept": checks.BOOLEAN,
+        "average": checks.BOOLEAN,
+        "max_iter": _POSITIVE_COUNT,
+        "tol": checks.NON_NEGATIVE | checks.NONE,
+        "n_iter_no_change": _POSITIVE_COUNT,
+        "shuffle": checks.BOOLEAN,
+        "random_state": RANDOM_STATE,
+        "eta0": checks.POSITIVE,
+        "class_weight": CLASS_WEIGHT,
+    }
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "linear",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        average: bool = False,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        n_iter_no_change: int = 5,
+        shuffle: bool = True,
+        random_state: Any = 0,
+        eta0: float = 1.0,
+        class_weight: dict[Any, float] | str | None = None,
+        cache_size: float | str = "auto",
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        store_parameters(self, locals())
+
+    fit_intercept: bool
+    average: bool
+    max_iter: int
+    tol: float | None
+    n_iter_no_change: int
+    shuffle: bool
+    random_state: Any
+    eta0: float
+    class_weight: dict[Any, float] | str | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. A row's weight multiplies its updates, and a weight of 0 removes it."""
+        with self._fitting():
+            X = self._check_rows(X, reset=True)
+            weights = checks.check_weights(sample_weight, count_rows(X))
+            labels = encode_labels(y, weights, self.class_weight)
+            if stop := self._learn(X, labels, weights, None, self.max_iter):
+                warnings.warn(
+                    f"The perceptron stopped {_REASONS[stop].format(self)}, after {self.n_iter_} "
+                    "passes, without separating the classes. They may not be separable: "
+                    "average=True, another kernel or an SVM suits such data better.",
+                    ConvergenceWarning,
+                    stacklevel=2,
+                )
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Make one more pass, over these rows. The first call must list all the `classes`."""
+        learnt = self._learnt if self.__sklearn_is_fitted__() else None
+        if learnt is None and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        known = self.classes_ if learnt else np.unique(classes)
+        if classes is not None and not np.array_equal(np.unique(classes), known):
+            raise ValueError(f"classes={classes!r} differs from the earlier classes, {known!r}.")
+        if self._is_precomputed or self.class_weight == "balanced":
+            raise ValueError(
+                "partial_fit supports neither kernel='precomputed' nor class_weight='balanced', "
+                "which need all the rows at once."
+            )
+        checks.check_parameters(self, self._rules)
+        if learnt is None:
+            with self._fitting():
+                self._learn_batch(self._check_rows(X, reset=True), y, known, sample_weight, None)
+        elif bool(learnt.state.lagged.size) != bool(self.average):
+            raise ValueError("average cannot change between calls to partial_fit.")
+        else:
+            self._learn_batch(self._check_rows(X, reset=False), y, known, sample_weight, learnt)
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """One column for each class, or for two classes the score of `classes_[1]` alone."""
+        return self._evaluate(X, lambda outputs: outputs[0] if len(outputs) == 1 else outputs.T)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class with the highest score."""
+        return self._evaluate(X, lambda outputs: best_classes(self.classes_, outputs))
+
+    def _learn_batch(
+        self, X: Any, y: Any, classes: NDArray[Any], sample_weight: Any, learnt: _Learnt | None
+    ) -> None:
+        weights = checks.check_weights(sample_weight, count_rows(X))
+        self._learn(X, encode_among(classes, y, weights, self.class_weight), weights, learnt, 1)
+
+    def _learn(
+        self, X: Any, labels: Labels, row_weights: Floats, learnt: _Learnt | None, passes: int
+    ) -> Stop | None:
+        """Nothing is changed until all has gone well."""
+        rows = np.flatnonzero(labels.weights)
+        n_outputs = len(labels.classes) - (len(labels.classes) == 2)
+        outputs = labels.codes[rows] - (n_outputs == 1)
+        lesson = Lesson(outputs, self.eta0 * labels.weights[rows], bool(self.fit_intercept))
+        seed, history = (
+            (learnt.seed, learnt.history) if learnt else (seed_of(self.random_state), [])
+        )
+        shuffler = np.random.default_rng([seed, len(history)]) if self.shuffle else None
+        schedule = Schedule(passes, self.tol, self.n_iter_no_change, shuffler)
+        monitor = Monitor(type(self).__name__, 1, 1, self.time_limit, bool(self.verbose))
+        with monitor, Team(self.n_jobs) as team:
+            counted = np.where(labels.weights > 0, row_weights, 0)
+            formula, learner = self._learner(X, counted, lesson, n_outputs, learnt, team)
+            mistakes, stop = train(learner, schedule, monitor)
+        state, vectors = learner.state, None
+        if not all(np.isfinite(each).all() for each in state):
+            raise ValueError("X or the weights are so large that the updates overflow.")
+        if formula != formulas.LINEAR:
+            state, vectors = self._keep_mistaken(X, rows, state, learnt)
+        weights, intercepts = state.mean() if self.average else state.last()
+        self._expansion = _expansion(formula, vectors, weights, intercepts)
+        if vectors is not None:
+            self.dual_coef_ = weights
+        self._learnt = _Learnt(formula, state, vectors, seed, history + mistakes)
+        self.classes_, self.intercept_ = labels.classes, intercepts
+        self.mistakes_ = np.array(self._learnt.history)
+        self.n_iter_ = len(self.mistakes_)
+        return stop
+
+    def _learner(
+        self,
+        X: Any,
+        weights: Floats,
+        lesson: Lesson,
+        n_outputs: int,
+        learnt: _Learnt | None,
+        team: Team,
+    ) -> tuple[formulas.Formula, Learner]:
+        rows = np.flatnonzero(weights)
+        if (learnt.formula if learnt else formula_of(self, lambda _: 2.0)) == formulas.LINEAR:
+            state = State.blank(n_outputs, X.shape[1], self.average)
+            state = State(*map(np.copy, learnt.state)) if learnt else state
+            return formulas.LINEAR, LinearLearner(
+                state, lesson, StoredRows.of(X, team).subset(rows)
+            )
+
+        def choose(resolve: Any) -> formulas.Formula:
+            return learnt.formula if learnt else formula_of(self, resolve)
+
+        formula, summary = settle_formula(X, weights, choose, team)
+        gram = build_gram(formula, X, summary, FLOAT64, team)
+        check_size(gram, rows)
+        if is_worth_caching(gram):
+            whole = FLOAT64.itemsize * (len(rows) + 64) ** 2 * 3 // 2
+            space = aligned(min(memory.budget(self.cache_size), whole) // 8, FLOAT64)
+            gram = with_cache(gram, rows, space.view(np.uint8))
+        state = State.blank(n_outputs, len(rows), self.average)
+        scores = np.zeros((n_outputs, len(rows)))
+        if learnt:
+            state.tallies[:] = learnt.state.tallies
+            so_far = _expansion(formula, learnt.vectors, learnt.state.weights, np.zeros(n_outputs))
+            scores[:] = so_far.evaluate(take_rows(X, rows), self.n_jobs, np.transpose).T
+        return formula, KernelLearner(state, lesson, gram, rows, scores)
+
+    def _keep_mistaken(
+        self, X: Any, rows: Indices, state: State, learnt: _Learnt | None
+    ) -> tuple[State, Any]:
+        """The state and the rows of the support vectors, old and new."""
+        used = np.flatnonzero(state.weights.any(axis=0))
+        support, seen = rows[used], count_rows(X)
+        vectors = support if self._is_precomputed else take_rows(X, support)
+        weights, lagged = (
+            state.weights[:, used],
+            state.lagged[:, used] if self.average else state.lagged,
+        )
+        if learnt:
+            vectors = _stacked(learnt.vectors, vectors)
+            weights = np.hstack([learnt.state.weights, weights])
+            lagged = np.hstack([learnt.state.lagged, lagged])
+            support, seen = np.r_[self.support_, self._seen + support], self._seen + seen
+        self.support_: Indices = support
+        self._seen: int = seen
+        self.support_vectors_ = np.empty((0, 0)) if self._is_precomputed else vectors
+        return State(weights, lagged, state.tallies), vectors
+
+
+def _expansion(formula: Any, vectors: Any, weights: Floats, intercepts: Floats) -> Expansion:
+    """In float64, as the fit was, so that rows that it has separated stay so."""
+    if vectors is None:
+        return Expansion(formula, weights, [], intercepts, tolerance=0.0)
+    part = Part(np.arange(weights.shape[1]), np.ascontiguousarray(weights), np.arange(len(weights)))
+    return Expansion(formula, vectors, [part], intercepts, tolerance=0.0)
+
+
+def _stacked(first: Any, second: Any) -> Any:
+    if sp.issparse(first) or sp.issparse(second):
+        return sp.vstack([sp.csr_array(first), sp.csr_array(second)])
+    if hasattr(first, "iloc"):
+        import pandas  # whoever passed a table has it
+
+        return pandas.concat([first, second])
+    return [*first, *second] if isinstance(first, list) else np.concatenate([first, second])
