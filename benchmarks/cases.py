@@ -39,6 +39,18 @@ def _predictions(cases, group, names=None):
     return [replace(case, group=group, action="predict") for case in chosen]
 
 
+def _ridge(data, **options):
+    """The default gamma, 1 / n_features, is "scale" on standardised columns."""
+    params = {"kernel": "rbf", "alpha": 0.1}
+    return Case("ridge", f"ridge {data}", data, "KernelRidge", params, **options)
+
+
+def _perceptron(data, **options):
+    """The two libraries give up at different times, so both make the same passes."""
+    params = {"max_iter": 10, "tol": None}
+    return Case("perceptron", f"perceptron {data}", data, "Perceptron", params, **options)
+
+
 _SVC = [
     _svc("spam", 10),
     _svc("letter", 10),
@@ -84,6 +96,13 @@ PUBLIC = [
     *_predictions(_FAMILY, "family-predict"),
     *_LINEAR,
     *_SMALL,
+    _ridge("california"),
+    _ridge("kin40k", rows=20_000),
+    _ridge("bike"),
+    _perceptron("a9a", raw=True),
+    _perceptron("codrna"),
+    _perceptron("letter"),
+    _perceptron("news20", raw=True),
 ]
 
 _MADE = [_svc("made-binary", 10), _svc("made-multiclass", 10), _svc("made-wide", 1)]
@@ -96,4 +115,6 @@ WITHOUT_DATA = [
     _linear("made-multiclass", "squared_hinge", 1),
     _linear_svc("made-binary"),
     *_SMALL,
+    _ridge("made-regression"),
+    _perceptron("made-multiclass"),
 ]

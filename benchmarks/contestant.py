@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import ridge
 from benchmarks.data import load
 from benchmarks.verify import kkt_violation, linear_objective
 
@@ -37,6 +38,7 @@ class Timing(NamedTuple):
     counts: bool
     kernel_values: float  # n × n_SV, less the symmetric half
     objective: float = np.nan  # of a LinearSVC
+    megabytes: float = np.nan  # the peak, where it is compared
 
 
 def _best_time(action, pipe):
@@ -73,6 +75,11 @@ def compete(contestant, case, folder, pipe):
         "predict one row": lambda: model.predict(X_test[:1]),
     }[case.action]
     seconds = _best_time(action, pipe)
+    if case.estimator in ridge.PEER_MODULES:
+        peak, residual = ridge.peak_megabytes(), ridge.residual(model, data.X, data.y)
+        score, counts = model.score(X_test, data.y_test), not residual > ridge.RESIDUAL
+        pipe.send(Timing(seconds, residual, score, counts, 0, megabytes=peak))
+        return
     score = model.score(X_test, data.y_test) if hasattr(model, "score") else np.nan
     if case.estimator == "LinearSVC":
         objective = linear_objective(case, model, data.X, data.y)
