@@ -1,10 +1,14 @@
 """Ill-conditioned, degenerate and indefinite problems."""
 
+import pickle
+
 import numpy as np
 import oracle
 import pytest
-from numpy.testing import assert_allclose
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
 from samples import MODELS, clusters, scores
+from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import SVC, SVR, NuSVC, OneClassSVM, kernels
@@ -26,7 +30,10 @@ def _objective(model, X, y):
         (kernels.Linear(), 1, 0, 1e7),
         (kernels.Polynomial(2, 1, 1), 1, 0, 1e7),
         (kernels.Polynomial(3, 1 / 3, 0), 1, 30, 1),
+        (kernels.Polynomial(3, 1 / 3, 0), 1, 1000, 1),
+        (kernels.Polynomial(3, 1, 1), 1, 100, 1e4),
         (kernels.Polynomial(2, 1, 1), [0.1, 3, 100], 0, 1),
+        (kernels.Polynomial(2, 1, 1), [0.01, 30, 1e4], 0, 1e3),
     ],
     ids=str,
 )
@@ -37,6 +44,22 @@ def test_ill_conditioned_problems_reach_the_optimum(kernel, scale, shift, C, n_r
     optimum = oracle.hinge_optimum(kernel.feature_map(X), 2.0 * y - 1, C)
     assert model.certificate_.converged
     assert _objective(model, X, y) == pytest.approx(optimum, rel=1e-3)
+
+
+@pytest.mark.parametrize("model", [SVC, SVR, NuSVR])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_polynomial_far_from_the_origin_equals_its_feature_map(model, form):
+    X, y = clusters(240, n_features=2, n_classes=3)
+    X, kernel = X + 500, kernels.Polynomial(2, 1, 1)
+    weights = np.arange(240) % 4
+    fitted = model(kernel=kernel, C=1e4, tol=1e-5).fit(form(X), y, sample_weight=weights)
+    features = kernel.feature_map(X)
+    features = PCA(svd_solver="full").fit_transform(features)
+    explicit = model(kernel="linear", C=1e4, tol=1e-5).fit(features, y, sample_weight=weights)
+    restored = pickle.loads(pickle.dumps(fitted))
+    assert_allclose(scores(restored, form(X)), scores(explicit, features), atol=1e-2)
+    assert_array_equal(scores(restored, X[5:6]), scores(fitted, X)[5:6])
+    assert not hasattr(fitted, "coef_")
 
 
 @pytest.mark.parametrize("n_rows", [90, 900])

@@ -33,7 +33,7 @@ class Calibration:
         # the doubts add up to timid probabilities; split among them, they hedge too little.
         sizes = np.bincount(codes[distinct.copies])
         self._class_sizes = (sizes * (len(sizes) - 1) ** 0.5).tolist()
-        self._settings, self._linear = training.settings, training.linear
+        self._training = training
 
     def fit_pair(
         self,
@@ -46,10 +46,11 @@ class Calibration:
         """Platt's A and B for a solved pair, whose rows are at `places` among the distinct ones."""
         weights = self._held_weights.take(places, axis=1)
         shares = weights / weights.sum(axis=0)
-        if self._linear and solution.weights is not None:
-            decisions = self._linear.held_out_decisions(problem, solution, scale, shares)
+        linear, settings = self._training.linear, self._training.settings
+        if linear and solution.weights is not None:
+            decisions = linear.held_out_decisions(problem, solution, scale, shares)
         else:
-            decisions = held_out_decisions(problem, solution, scale, shares, self._settings)
+            decisions = held_out_decisions(problem, solution, scale, shares, settings)
         cells = (weights.ravel() > 0).nonzero()[0]
         signs = (problem.lower + problem.upper).take(cells, mode="wrap")
         counts = self._class_sizes[classes[0]], self._class_sizes[classes[1]]

@@ -13,6 +13,7 @@ from widemargin.formulas import LINEAR, Formula, Precomputed, is_built_in
 from widemargin.gram.base import FLOAT64, Gram
 from widemargin.gram.build import build_gram, build_grams, check_domain, is_bounded
 from widemargin.gram.supplied import PrecomputedGram
+from widemargin.kernels.features import polynomial_features
 from widemargin.rows.stored import StoredRows
 from widemargin.rows.survey import survey
 from widemargin.runtime.arrays import Floats, Indices, count_rows, spans, take_rows
@@ -43,6 +44,7 @@ class Expansion:
     parts: list[Part]
     intercepts: Floats
     tolerance: float  # the rounding error that the outputs can bear
+    is_lifted: bool = False  # whether `vectors` holds w in a polynomial kernel's feature space
 
     def evaluate(
         self, X: Any, n_jobs: int | None, finish: Callable[[Floats], NDArray[Any]]
@@ -50,13 +52,16 @@ class Expansion:
         """Join `finish` of the outputs, of shape (n_outputs, n_rows), over batches of rows."""
         check_domain(self.formula, X)
         n_rows, n_outputs = count_rows(X), len(self.intercepts)
-        is_plain = self.formula == LINEAR and not sp.issparse(self.vectors)
+        is_plain = self.is_lifted or (self.formula == LINEAR and not sp.issparse(self.vectors))
         gram = None if is_plain else self._gram
 
         def evaluate_batch(batch: slice) -> NDArray[Any]:
             columns = np.arange(batch.stop - batch.start)
             outputs = np.repeat(self.intercepts[:, None], len(columns), axis=1)
             rows = X if len(columns) == n_rows else take_rows(X, batch)
+            if self.is_lifted:
+                with np.errstate(over="ignore", invalid="ignore"):  # reported below
+                    rows = polynomial_features(self.formula, rows)
             if is_plain:
                 outputs += StoredRows.of(rows, team).times(self.vectors)
             elif gram is not None:
@@ -72,6 +77,7 @@ class Expansion:
             return finish(outputs)
 
         width = n_outputs + (X.shape[1] if isinstance(X, np.ndarray) and X.ndim > 1 else 0)
+        width += self.vectors.shape[1] if self.is_lifted else 0
         size = min(max(_BATCH_VALUES // width // 64 * 64, _BATCH_ROWS[0]), _BATCH_ROWS[1])
         with Team(n_jobs) as team:
             return np.concatenate(team.map(evaluate_batch, spans(n_rows, size)))

@@ -115,7 +115,10 @@ class KernelMachine(KernelModel):
         )
         self.n_support_ = np.array([len(support)], dtype=np.int32)
         self.dual_coef_ = as_configured(dual_coef) if is_sparse else dual_coef
-        if formula == formulas.LINEAR:
+        if lift := training.lift:
+            weights = _weight_vectors(lift.coordinates[support], parts, outcomes, None)
+            (vectors, intercepts), parts = lift.restore(weights, intercepts), []
+        elif formula == formulas.LINEAR:
             vectors = _weight_vectors(vectors, parts, outcomes, training.origin)
             parts = []
             if training.origin is not None:
@@ -134,7 +137,7 @@ class KernelMachine(KernelModel):
         self.n_iter_: Any = np.array([min(o.steps, 2**31 - 1) for o in outcomes], dtype=np.int32)
         self.fit_status_ = int(not certificate.converged)
         tolerance = min(self.tol, 1e-3) * min(unit, 1.0) / 2
-        self._expansion = Expansion(formula, vectors, parts, intercepts, tolerance)
+        self._expansion = Expansion(formula, vectors, parts, intercepts, tolerance, bool(lift))
         warn_if_stopped(self, certificate, {outcome.stop for outcome in outcomes})
 
 

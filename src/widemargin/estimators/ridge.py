@@ -40,6 +40,7 @@ from widemargin.solvers.ridge.system import System
 
 # Fixed, since the memory decides how the system is solved, and so the last digits of the answer.
 _AUTOMATIC_MB = 1400
+_FEW_ROWS = 1000  # they fit anywhere, and asking for the free memory would slow them down
 _NEGATED_CHI2 = formulas.Term(formulas.CHI2_DISTANCE, formulas.POWER, gamma=-1.0)
 _ADVICE = {
     Stop.TIME_LIMIT: "time_limit was reached. Raise it, or raise alpha",
@@ -77,7 +78,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelModel):
     tol : float, default=1e-6
         The largest ‖(K + αI)c + b − y‖ / ‖y‖ allowed. Small problems are solved to the last digits.
     cache_size : float or "auto", default="auto"
-        The solver's memory in MB. "auto" is 1,400, of which most fits use far less.
+        The solver's memory in MB. "auto" is 1,400, or less if that much is not free.
     verbose, n_jobs, time_limit
         As in `SVC`.
 
@@ -176,8 +177,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelModel):
             name, verbose = type(self).__name__, bool(self.verbose)
             monitor = Monitor(name, len(targets), float(self.tol), self.time_limit, verbose)
             with monitor, Team(self._threads) as team, single_threaded_blas():
-                megabytes = _AUTOMATIC_MB if self.cache_size == "auto" else self.cache_size
-                settings = Settings(float(self.tol), memory.budget(megabytes), monitor)
+                settings = Settings(float(self.tol), self._budget(len(y)), monitor)
                 solutions = self._solve(targets, alphas, weights, settings, team)
 
             dual_coef = np.zeros((len(y), len(targets)))
@@ -219,6 +219,13 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelModel):
             return formulas.Function(partial(polynomial_kernel, **params))
         own = SimpleNamespace(kernel=kernel, gamma=gamma, degree=int(self.degree), coef0=self.coef0)
         return formula_of(own, resolve)
+
+    def _budget(self, n_rows: int) -> int:
+        """The budget shapes the preconditioner, so "auto" is fixed unless memory is too short."""
+        if self.cache_size != "auto":
+            return memory.budget(self.cache_size)
+        usual = memory.budget(_AUTOMATIC_MB)
+        return usual if n_rows <= _FEW_ROWS else min(usual, memory.available() * 3 // 4)
 
     def _solve(
         self, targets: Floats, alphas: Floats, weights: Floats, settings: Settings, team: Team

@@ -14,24 +14,31 @@ from widemargin.estimators.kernel_choice import (
     is_convex,
     settle_formula,
 )
+from widemargin.estimators.lift import Lift
 from widemargin.estimators.linear_kernel import LinearKernel
 from widemargin.gram.base import FLOAT64, Grams
 from widemargin.gram.build import build_gram, build_grams, origin_of
 from widemargin.gram.cache import is_worth_caching
 from widemargin.kernels.values import GammaResolver
 from widemargin.rows.distinct import distinct_rows
+from widemargin.rows.survey import Survey, survey
 from widemargin.runtime import memory
 from widemargin.runtime.arrays import Floats, Indices, aligned
 from widemargin.runtime.team import Team
 from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.solve import SMALL, Solution, solve
+from widemargin.solvers.outcome import Stop
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 Solver = Callable[[Problem], Solution]
 
 _WORTH_THREADS = 1e7  # multiply-adds; below this, threads only queue for the GIL
+
+
+class _BeyondFloat64(Exception):
+    """The kernel's matrix cannot resolve the tolerance, but its feature map may."""
 
 
 class Training:
@@ -57,23 +64,43 @@ class Training:
         self.formula, summary = settle_formula(X, counted, formula_of, team)
         fingerprints = summary.fingerprints if summary else None
         self.distinct = distinct_rows(X, targets, weights, fingerprints)
-        centred = may_centre and self.formula == formulas.LINEAR
+        self._may_centre = may_centre
+        self.lift: Lift | None = None
+        self._prepare(self.formula, X, summary, may_centre and self.formula == formulas.LINEAR)
+
+    def _prepare(
+        self, formula: formulas.Formula, X: Any, summary: Survey | None, centred: bool
+    ) -> None:
+        rows, team = self.distinct.rows, self._team
         self.origin = origin_of(summary) if centred and summary else None
-        if len(self.distinct.rows) <= SMALL:
-            self.grams = Grams(*[build_gram(self.formula, X, summary, FLOAT64, team, centred)] * 2)
+        if len(rows) <= SMALL:
+            self.grams = Grams(*[build_gram(formula, X, summary, FLOAT64, team, centred)] * 2)
         else:
-            self.grams = build_grams(self.formula, X, summary, team, centred)
-        check_size(self.grams.fast, self.distinct.rows)
+            self.grams = build_grams(formula, X, summary, team, centred)
+        check_size(self.grams.fast, rows)
         self.linear = None
-        if self.formula == formulas.LINEAR:
-            self.linear = LinearKernel(
-                X, self.distinct.rows, self.origin, self.grams.exact, settings
-            )
+        if formula == formulas.LINEAR:
+            self.linear = LinearKernel(X, rows, self.origin, self.grams.exact, self.settings)
 
     def run(
         self, job: Callable[[Task, Solver], Result], tasks: Sequence[Task], sizes: Sequence[int]
     ) -> list[Result]:
-        """Do `job` for each task, given how many rows each has. Large ones start first."""
+        """Do `job` for each task, given how many rows each has. A job may be done twice."""
+        results = self._run(job, tasks, sizes)
+        if self._wants_lift:
+            self.lift = Lift.of(self.formula, self.X, self.distinct.rows, self._may_centre)
+            rows = self.lift.coordinates
+            summary = survey(rows, np.ones(len(rows)), self._team)
+            self._prepare(formulas.LINEAR, rows, summary, centred=False)
+            self.settings.monitor.restart()
+            results = self._run(job, tasks, sizes)
+        return [results[index] for index in range(len(tasks))]
+
+    def _run(
+        self, job: Callable[[Task, Solver], Result], tasks: Sequence[Task], sizes: Sequence[int]
+    ) -> dict[int, Result]:
+        """Large tasks start first. All are dropped once one finds that the rows must be lifted."""
+        self._wants_lift = False
         workers = min(self._team.size, len(tasks))
         room = 0
         if max(sizes) > SMALL and is_worth_caching(self.grams.exact):
@@ -82,24 +109,34 @@ class Training:
             room = min(memory.budget(self._cache_size) // workers, whole_matrix * 3 // 2)
         spaces: list[NDArray[np.uint8]] = []  # reused, since fresh pages are slow
 
-        def do(index: int) -> Result:
+        results: dict[int, Result] = {}
+
+        def do(index: int) -> None:
             try:
                 space = spaces.pop()
             except IndexError:
                 space = aligned(room // 8, FLOAT64).view(np.uint8)
-            result = job(tasks[index], lambda posed: self._solve(posed, space))
+            try:
+                if not self._wants_lift:
+                    results[index] = job(tasks[index], lambda posed: self._solve(posed, space))
+            except _BeyondFloat64:
+                self._wants_lift = True
             spaces.append(space)
-            return result
 
         order = sorted(range(len(tasks)), key=lambda index: -sizes[index])
         is_trivial = sum(size**2 for size in sizes) * self.grams.fast.cost < _WORTH_THREADS
-        done = map(do, order) if is_trivial else self._team.map(do, order)
-        results = dict(zip(order, done, strict=True))
-        return [results[index] for index in range(len(tasks))]
+        self._team.map(do, order, threads=1 if is_trivial else len(order))
+        return results
 
     def _solve(self, problem: Problem, space: NDArray[np.uint8]) -> Solution:
         by_kernel = partial(solve, grams=self.grams, settings=self.settings, space=space)
-        return self.linear.solve(problem, by_kernel) if self.linear else by_kernel(problem)
+        if self.linear:
+            return self.linear.solve(problem, by_kernel)
+        solution = by_kernel(problem)
+        lost_w = solution.stop == Stop.CEILING and problem.ceiling < 0
+        if (solution.stop == Stop.PRECISION or lost_w) and Lift.is_possible(self.formula, self.X):
+            raise _BeyondFloat64
+        return solution
 
     def is_convex(self, support: Indices) -> bool:
         rows = self.distinct.rows if len(self.distinct.rows) <= CONVEXITY_SAMPLE else support

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.polynomial import Polynomial
 
-from widemargin.formulas import DOT, POWER, Formula, Product, Sum, Term
+from widemargin.formulas import DOT, POWER, Formula, Product, Sum, Term, terms_of
 from widemargin.runtime.arrays import Floats, Matrix
 
 MOST_VALUES = 10**9
@@ -18,7 +18,7 @@ def polynomial_features(formula: Formula, X: Matrix) -> Floats:
     if coefficients.min() < 0:
         raise ValueError("This polynomial has a negative coefficient, so it has no feature map.")
     n_rows, n_columns = X.shape
-    width = sum(math.comb(n_columns + k - 1, k) for k in range(len(coefficients)))
+    width = _count_monomials(n_columns, len(coefficients) - 1)
     if n_rows * width > MOST_VALUES:
         raise ValueError(
             f"The feature map would have {n_rows} × {width} values; the limit is {MOST_VALUES:,}."
@@ -37,6 +37,19 @@ def polynomial_features(formula: Formula, X: Matrix) -> Floats:
         if coefficient:
             blocks.append(math.sqrt(coefficient) * monomials)
     return np.hstack(blocks)
+
+
+def count_features(formula: Formula, n_columns: int) -> int | None:
+    """A bound on the width of the feature map, or None if the kernel has none."""
+    terms = terms_of(formula)
+    if not terms or any((term.measure, term.map) != (DOT, POWER) for term in terms):
+        return None
+    polynomial = _in_dot_product(formula).trim()
+    return None if polynomial.coef.min() < 0 else _count_monomials(n_columns, polynomial.degree())
+
+
+def _count_monomials(n_columns: int, highest_degree: int) -> int:
+    return math.comb(n_columns + highest_degree, highest_degree)
 
 
 def _in_dot_product(formula: Formula) -> Polynomial:

@@ -38,6 +38,10 @@ class Monitor:
         other._display = None
         return other
 
+    def restart(self) -> None:
+        """Count the tasks again from the first. The clock runs on."""
+        self._finished, self._worst_finished = 0, 0.0
+
     def out_of_time(self) -> bool:
         return time.monotonic() > self._deadline
 

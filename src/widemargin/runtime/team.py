@@ -118,7 +118,12 @@ class Team:
             helper.result()
         self.check()
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        threads: int = _MOST_THREADS,
+    ) -> list[Result]:
         """`function` of each item, in order."""
         if len(items) == 1:
             return [function(items[0])]
@@ -130,7 +135,7 @@ class Team:
                 self.check()
                 results[index] = function(items[index])
 
-        self.share(work, len(items))
+        self.share(work, min(threads, len(items)))
         return [results[index] for index in range(len(items))]
 
     def _help(self, work: Callable[[], Any]) -> None:

@@ -1,0 +1,48 @@
+"""A polynomial kernel's rows in its feature space, for when its matrix is beyond float64.
+
+Far from the origin, the kernel's values are so large that what tells the rows apart is lost in
+their rounding. The features are only the square root of that size, and keep it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin.formulas import Formula
+from widemargin.kernels.features import count_features, polynomial_features
+from widemargin.runtime.arrays import Floats, Indices, Matrix
+from widemargin.runtime.blas import single_threaded_blas
+
+_MOST_VALUES, _MOST_WORK = 2e7, 2e9  # the decomposition cannot be interrupted
+
+
+@dataclass(frozen=True)
+class Lift:
+    """φ(x) = mean + coordinates @ axes. The axes are orthonormal, so the problems do not change."""
+
+    coordinates: Floats  # uncorrelated columns, which suit the linear solver whatever their scale
+    axes: Floats
+    mean: Floats
+
+    @staticmethod
+    def is_possible(formula: Formula, X: Matrix) -> bool:
+        n_rows, width = X.shape[0], count_features(formula, X.shape[1])
+        if width is None:
+            return False
+        return n_rows * width <= min(_MOST_VALUES, _MOST_WORK / max(min(n_rows, width), 1))
+
+    @classmethod
+    def of(cls, formula: Formula, X: Matrix, kept: Indices, may_centre: bool) -> "Lift":
+        features = polynomial_features(formula, X[kept])
+        mean = features.mean(axis=0) * may_centre
+        features -= mean
+        with single_threaded_blas():
+            axes = np.linalg.svd(features, full_matrices=False).Vh
+            coordinates = np.zeros((X.shape[0], len(axes)))
+            coordinates[kept] = features @ axes.T
+        return cls(coordinates, axes, mean)
+
+    def restore(self, weights: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
+        """From linear functions of the coordinates to the same functions of φ(x)."""
+        weights = np.einsum("or,rf->of", weights, self.axes)
+        return weights, intercepts - (weights * self.mean).sum(axis=1)
