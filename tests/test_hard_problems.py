@@ -11,7 +11,7 @@ from samples import MODELS, clusters, scores
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import SVC, SVR, NuSVC, OneClassSVM, kernels
+from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernels
 from widemargin.solvers.dual import descent
 from widemargin.solvers.dual.newton import newton_step
 
@@ -60,6 +60,21 @@ def test_polynomial_far_from_the_origin_equals_its_feature_map(model, form):
     assert_allclose(scores(restored, form(X)), scores(explicit, features), atol=1e-2)
     assert_array_equal(scores(restored, X[5:6]), scores(fitted, X)[5:6])
     assert not hasattr(fitted, "coef_")
+
+
+@pytest.mark.parametrize("model", [NuSVC, OneClassSVM])
+def test_scale_free_models_ignore_the_kernels_size(model):
+    X, y = clusters(300)
+    small, huge = (model(kernel="poly", gamma=g, tol=1e-6).fit(X + 3, y) for g in (1, 1e6))
+    unit = 1 if model is NuSVC else 1e18
+    assert_allclose(huge.decision_function(X) / unit, small.decision_function(X), rtol=1e-4)
+
+
+def test_features_beyond_float64_are_not_claimed():
+    X, y = clusters(80, n_features=2)
+    with pytest.warns(ConvergenceWarning, match="limit of float64"):
+        model = SVC(kernel="poly", gamma=1).fit(X + 1.7e9, y)
+    assert not model.certificate_.converged
 
 
 @pytest.mark.parametrize("n_rows", [90, 900])

@@ -161,6 +161,8 @@ class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
         self.probA_, self.probB_ = sigmoids.T.copy()
         if (decisions := fits[0].decisions) is not None:
             squared_norm = fits[0].scale * inner(coefficients[0], decisions - fits[0].intercept)
+            if (weights := fits[0].outcome.weights) is not None:  # it has not been through Σβx
+                squared_norm = inner(weights, weights)
             self.margin_ = squared_norm**-0.5 if squared_norm > 0 else math.inf
             self.slack_ = self._slack(training, labels, -decisions)
 

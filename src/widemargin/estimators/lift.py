@@ -10,7 +10,7 @@ import numpy as np
 
 from widemargin.formulas import Formula
 from widemargin.kernels.features import count_features, polynomial_features
-from widemargin.runtime.arrays import Floats, Indices, Matrix
+from widemargin.runtime.arrays import Floats, Indices, Matrix, inner
 from widemargin.runtime.blas import single_threaded_blas
 
 _MOST_VALUES, _MOST_WORK = 2e7, 2e9  # the decomposition cannot be interrupted
@@ -23,6 +23,7 @@ class Lift:
     coordinates: Floats  # uncorrelated columns, which suit the linear solver whatever their scale
     axes: Floats
     mean: Floats
+    magnitudes: Floats  # of each feature
 
     @staticmethod
     def is_possible(formula: Formula, X: Matrix) -> bool:
@@ -34,13 +35,18 @@ class Lift:
     @classmethod
     def of(cls, formula: Formula, X: Matrix, kept: Indices, may_centre: bool) -> "Lift":
         features = polynomial_features(formula, X[kept])
-        mean = features.mean(axis=0) * may_centre
+        mean, magnitudes = features.mean(axis=0) * may_centre, np.abs(features).max(axis=0)
         features -= mean
         with single_threaded_blas():
             axes = np.linalg.svd(features, full_matrices=False).Vh
             coordinates = np.zeros((X.shape[0], len(axes)))
             coordinates[kept] = features @ axes.T
-        return cls(coordinates, axes, mean)
+        return cls(coordinates, axes, mean, magnitudes)
+
+    def rounding(self, weights: Floats) -> float:
+        """How far the rounding of the features moves this function of the coordinates."""
+        terms = np.einsum("r,rf->f", weights, self.axes) * self.magnitudes
+        return float(np.finfo(float).eps) * inner(terms, terms) ** 0.5
 
     def restore(self, weights: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
         """From linear functions of the coordinates to the same functions of φ(x)."""

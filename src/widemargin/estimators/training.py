@@ -1,6 +1,7 @@
 """What the problems of one kernel fit share: rows, kernel, threads, memory and the clock."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -131,12 +132,24 @@ class Training:
     def _solve(self, problem: Problem, space: NDArray[np.uint8]) -> Solution:
         by_kernel = partial(solve, grams=self.grams, settings=self.settings, space=space)
         if self.linear:
-            return self.linear.solve(problem, by_kernel)
+            solution = self.linear.solve(problem, by_kernel)
+            return self._doubted(problem, solution, self.lift) if self.lift else solution
         solution = by_kernel(problem)
         lost_w = solution.stop == Stop.CEILING and problem.ceiling < 0
         if (solution.stop == Stop.PRECISION or lost_w) and Lift.is_possible(self.formula, self.X):
             raise _BeyondFloat64
         return solution
+
+    def _doubted(self, problem: Problem, solution: Solution, lift: Lift) -> Solution:
+        """Farther out still, even the features lose the digits that the answer rests on."""
+        weights = solution.weights
+        if weights is None:
+            weights = np.einsum("i,ir->r", solution.beta, lift.coordinates[problem.rows])
+        tol = self.settings.tol * problem.tolerance_scale(solution.offsets)
+        if solution.stop or lift.rounding(weights) <= tol:
+            return solution
+        certificate = replace(solution.certificate, converged=False)
+        return replace(solution, certificate=certificate, stop=Stop.PRECISION)
 
     def is_convex(self, support: Indices) -> bool:
         rows = self.distinct.rows if len(self.distinct.rows) <= CONVEXITY_SAMPLE else support

@@ -14,6 +14,8 @@ from widemargin.solvers.dual.variables import Variables
 # Classes whose hulls come closer than this share of the data's radius count as touching.
 LEAST_SEPARATION = 1e-6
 _RADIUS_SAMPLE = 64
+# The ν forms' gradient grows with the kernel. Beyond this ρ, float64 needs `tol` to grow with it.
+_HUGE_MARGIN = 1e7
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -71,7 +73,13 @@ class _HardTube(Problem):
 class _NuMargin(Problem):
     def tolerance_scale(self, offsets: list[float]) -> float:
         """The solution will be divided by its margin ρ, and its violation with it."""
-        return min(1.0, max(half_spread(offsets), 1e-300))
+        margin = max(half_spread(offsets), 1e-300)
+        return max(min(1.0, margin), margin / _HUGE_MARGIN)
+
+
+class _OneClass(Problem):
+    def tolerance_scale(self, offsets: list[float]) -> float:
+        return max(1.0, abs(offsets[0]) / _HUGE_MARGIN)
 
 
 def half_spread(offsets: list[float]) -> float:
@@ -116,7 +124,7 @@ def one_class(rows: Indices, weights: Floats, nu: float) -> Problem:
     """min ½‖w‖² − νρ Σ weightᵢ + Σ weightᵢ ξᵢ with wᵀφ(xᵢ) ≥ ρ − ξᵢ."""
     zeros = np.zeros(len(rows))
     start = _fill(weights, nu * float(weights.sum()))
-    return Problem(rows, zeros, zeros, weights, start, len(rows))
+    return _OneClass(rows, zeros, zeros, weights, start, len(rows))
 
 
 def epsilon_tube(rows: Indices, targets: Floats, costs: Floats, epsilon: float) -> Problem:
