@@ -8,6 +8,8 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import MODELS, clusters, scores
+from sklearn import preprocessing
+from sklearn.datasets import load_breast_cancer
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 
@@ -150,3 +152,33 @@ def test_more_free_vectors_than_a_tile_holds(model, monkeypatch):
     assert steps
     fitted.C = np.abs(fitted.dual_coef_).max()  # a ν fit is the C fit with this C
     assert oracle.svc_violation(fitted, oracle.rbf(X, X, 0.1), y) <= 2 * fitted.tol
+
+
+def test_nu_svc_goes_on_when_an_indefinite_kernel_passes_zero():
+    X, y = load_breast_cancer(return_X_y=True)
+    assert (
+        NuSVC(kernel="sigmoid", nu=0.1)
+        .fit(preprocessing.scale(X), y)
+        .score(preprocessing.scale(X), y)
+        > 0.9
+    )
+
+
+def test_a_product_with_an_indefinite_factor_claims_no_optimum():
+    kernel = kernels.Polynomial(1, 1, -5) * kernels.Gaussian(0.5)
+    assert not SVC(kernel=kernel).fit(*clusters(80)).certificate_.convex
+
+
+def test_one_class_warns_when_w_vanishes():
+    with pytest.warns(UserWarning, match="w = 0"):
+        OneClassSVM(kernel="linear", nu=0.1).fit(clusters(600)[0])
+
+
+def test_many_sparse_columns_of_huge_values_of_both_signs():
+    rng, X = np.random.default_rng(0), np.zeros((400, 300))
+    X[np.arange(400), np.arange(400) % 50] = np.repeat([1.7e9, -1.7e9], 200) + rng.normal(size=400)
+    X[:, 50:] = rng.random((400, 250)) < 0.02
+    y = np.arange(400) % 3 == 0
+    model = SVC(gamma=0.1).fit(sp.csr_array(X), y)
+    assert oracle.svc_violation(model, oracle.rbf(X, X, 0.1), y) <= model.tol
+    assert_allclose(kernels.Gaussian(0.1)(sp.csr_array(X)), oracle.rbf(X, X, 0.1), atol=1e-14)

@@ -69,7 +69,7 @@ def test_ill_conditioned_rows(units, C, is_regression):
     assert_allclose(problem.objective_of(model), problem.optimum(), rtol=1e-7)
 
 
-@pytest.mark.parametrize("units", ["plain", "mixed", "wild", "unix time"])
+@pytest.mark.parametrize("units", ["plain", "mixed", "wild"])
 def test_hard_margin(units):
     X, y = blobs(3, 800, gap=7)
     model = SVC(kernel="linear", C=np.inf, tol=1e-8).fit(X := in_units(X, units), y)
@@ -79,6 +79,12 @@ def test_hard_margin(units):
     assert_allclose(model.margin_, 1 / np.linalg.norm(model.coef_), rtol=1e-6)
     with pytest.raises(ValueError, match="not separable"):
         model.fit(np.r_[X, X[y == 0].mean(axis=0, keepdims=True)], np.r_[y, 1])
+
+
+def test_hard_margin_below_a_millionth_of_the_radius_advises_scaling():
+    X, y = blobs(3, 800, gap=7)
+    with pytest.raises(ValueError, match="scale the columns"):
+        SVC(kernel="linear", C=np.inf).fit(in_units(X, "unix time"), y)
 
 
 @pytest.mark.parametrize("share_of_zeros", [0, 0.95])
@@ -98,7 +104,8 @@ def test_nu_too_small_for_overlapping_classes():
 
 def test_one_class_around_the_origin_has_no_direction():
     X, _ = blobs(5, 800, gap=0)
-    model = OneClassSVM(kernel="linear").fit(X)
+    with pytest.warns(UserWarning, match="w = 0"):
+        model = OneClassSVM(kernel="linear").fit(X)
     assert model.certificate_.converged
     assert_allclose(model.coef_, 0, atol=1e-10)
 

@@ -212,7 +212,7 @@ def test_bad_batches_are_named_and_change_nothing():
         ((X, y + 1), r"not among the classes: \[3\]"),
         ((X, y, [0, 1]), "differs"),
         ((X[:, :2], y), "features"),
-        ((X * 1e300, y, None, np.full(30, 1e300)), "overflow"),
+        ((X * 1e300, y, None, np.full(30, 1e60)), "overflow"),
     ]:
         with pytest.raises(ValueError, match=cause):
             model.partial_fit(*arguments)

@@ -103,3 +103,11 @@ def test_coupling_recovers_consistent_probabilities():
     logits = np.log(truth[:, first] / truth[:, second]).T
     assert_allclose(class_probabilities(logits, 5), truth, atol=1e-9)
     assert_allclose(class_probabilities(logits[:1], 2)[:, 0], expit(logits[0]))
+
+
+@pytest.mark.parametrize("C", [1e-4, 0.005, 0.02])
+@pytest.mark.parametrize("n_rows", [100, 102, 150])
+def test_small_c_keeps_its_accuracy(C, n_rows):
+    X, y = clusters(n_rows, n_classes=2 + (n_rows == 150), spacing=3)
+    plain = SVC(C=C).fit(X, y).score(X, y)
+    assert SVC(C=C, probability=True, random_state=0).fit(X, y).score(X, y) >= plain - 0.05 > 0.7

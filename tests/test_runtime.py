@@ -224,3 +224,10 @@ model = SVC().fit(X, X[:, 0] > 0)
 print(model.certificate_.converged, model.score(X, X[:, 0] > 0))
 """
     assert _run(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "True 1.0"
+
+
+@pytest.mark.parametrize("max_iter", [300, 1000, 3000, 8000])
+def test_a_short_fit_is_no_worse_than_a_fit_to_a_subsample(max_iter):
+    X, y = clusters(30_000, n_features=10, spacing=1)  # the best possible accuracy is 0.84
+    with pytest.warns(ConvergenceWarning):
+        assert SVC(max_iter=max_iter).fit(X, y).score(X[:3000], y[:3000]) > 0.75

@@ -173,3 +173,17 @@ def test_refit_leaves_nothing_stale_and_a_failed_one_loses_nothing():
     with pytest.raises(ValueError, match="class"):
         model.fit(X[:, :2], np.zeros(60))
     assert_array_equal(model.decision_function(X), before)
+
+
+@pytest.mark.parametrize(("C", "tol"), [(1, 1e-3), (1, 1e-5), (10, 1e-3), (100, 1e-3)])
+def test_bounds_of_a_large_fit_hold_in_float64(C, tol):
+    X, y = clusters(3000, n_features=2, spacing=1)
+    model = SVC(C=C, gamma=0.1, tol=tol).fit(X, y)
+    beta, signs = model.dual_coef_[0], 2 * y - 1
+    fitted = oracle.rbf(X, model.support_vectors_, 0.1) @ beta
+    half_norm = beta @ fitted[model.support_] / 2
+    dual = np.abs(beta).sum() - half_norm
+    primal = half_norm + C * np.maximum(0, 1 - signs * (fitted + model.intercept_)).sum()
+    proof = model.certificate_
+    assert dual * (1 - 2e-5) <= proof.dual <= dual * (1 + 1e-12)
+    assert primal * (1 - 1e-9) <= proof.primal <= primal * (1 + 1e-4)

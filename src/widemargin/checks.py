@@ -45,9 +45,12 @@ NONE = Rule(lambda value: value is None, "None")
 BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "a boolean")
 FINITE = number(math.isfinite, "a finite number")
 POSITIVE = number(lambda value: 0 < value < math.inf, "a positive, finite number")
-COST = number(lambda value: value > 0, "a positive number, or infinity to allow no slack")
+# The solvers multiply up to four such numbers.
+MODERATE = number(lambda value: 1e-60 <= value <= 1e60, "a positive number, from 1e-60 to 1e60")
+COST = MODERATE | number(lambda value: value == math.inf, "infinity, to allow no slack")
 NON_NEGATIVE = number(lambda value: 0 <= value < math.inf, "a non-negative, finite number")
 COUNT = number(lambda value: value >= 0, "a non-negative integer", Integral)
+DEGREE = number(lambda value: 0 <= value <= 1000, "an integer from 0 to 1,000", Integral)
 GAMMA = NON_NEGATIVE | one_of("scale", "auto")
 
 
@@ -102,6 +105,10 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats:
     if not weights.any():
         raise ValueError(
             "sample_weight is zero for every row: at least one weight must be non-zero."
+        )
+    if not MODERATE.holds(weights.max()):
+        raise ValueError(
+            f"The largest sample_weight must be {MODERATE.wording}, not {weights.max():g}."
         )
     return weights
 

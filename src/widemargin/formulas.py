@@ -86,6 +86,6 @@ def is_built_in(formula: Formula) -> bool:
 def may_be_indefinite(formula: Formula) -> bool:
     """Whether a built-in kernel can give a matrix that is not positive semi-definite."""
     return any(
-        term.map == TANH or term.gamma < 0 or (term.coef0 < 0 and term.degree > 1)
+        term.map == TANH or term.gamma < 0 or (term.coef0 < 0 < term.degree)
         for term in terms_of(formula)
     )

@@ -3,6 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -167,13 +168,14 @@ class KernelClassifier(ClassifierMixin, KernelMachine, ABC):
             self.slack_ = self._slack(training, labels, -decisions)
 
     def _slack(self, training: Training, labels: Labels, decisions: Floats) -> Floats:
-        """ξ for every row, weightless ones too. It is NaN where the row's class has vanished."""
+        """ξ for every row, weightless ones too. It is NaN where it is not defined."""
         distinct = training.distinct
         values = np.full(len(labels.codes), np.nan)
         values[distinct.copies] = decisions[distinct.owners]
         if len(unseen := np.flatnonzero((labels.weights == 0) & (labels.codes >= 0))):
             rows = take_rows(training.X, unseen)
-            values[unseen] = self._expansion.evaluate(rows, self.n_jobs, lambda own: own[0])
+            with suppress(ValueError):  # such a row may be junk on which the kernel overflows
+                values[unseen] = self._expansion.evaluate(rows, self.n_jobs, lambda own: own[0])
         return np.maximum(0, 1 - (2 * labels.codes - 1) * values)
 
     def decision_function(self, X: Any) -> Floats:

@@ -28,7 +28,7 @@ _BY_NAME: dict[str, Callable[[Any], kernels.Kernel]] = {
 KERNEL_RULES = {
     "kernel": checks.one_of(*_BY_NAME, "precomputed")
     | checks.Rule(lambda kernel: callable(kernel) and not isinstance(kernel, type), "a callable"),
-    "degree": checks.COUNT,
+    "degree": checks.DEGREE,
     "gamma": checks.GAMMA,
     "coef0": checks.FINITE,
     "cache_size": checks.POSITIVE | checks.one_of("auto"),
@@ -65,6 +65,8 @@ def settle_formula(
     check_domain(formula, X)
     if summary and not summary.variance < np.inf:
         raise ValueError("X holds values so large that their squares overflow. Scale it.")
+    if summary and summary.variance < 1e-290 and 0 < np.ptp(summary.fingerprints) < 1e-140:
+        raise ValueError("X holds values so small that their squares underflow. Scale it.")
     return formula, summary
 
 

@@ -61,9 +61,10 @@ class KernelModel(BaseEstimator):
         return self.n_jobs
 
     def _check_rows(self, X: Any, reset: bool) -> Any:
-        if is_function(self.kernel):
+        formula = None if reset else self._expansion.formula  # `kernel` may have been set since
+        if is_function(self.kernel) if reset else isinstance(formula, formulas.Function):
             return self._check_objects(X, reset)
-        if not self._is_precomputed:
+        if not (self._is_precomputed if reset else isinstance(formula, formulas.Precomputed)):
             return checks.canonical(
                 validate_data(self, X, reset=reset, **checks.lean_row_format(X))
             )

@@ -75,6 +75,9 @@ def _check_labels(y: Any, n_rows: int) -> NDArray[Any]:
     checks.check_target_length(y, n_rows)
     y = column_or_1d(y, warn=True)
     if y.dtype.kind not in "biu":
-        assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
+        try:
+            assert_all_finite(y, input_name="y")
+            check_classification_targets(y)
+        except TypeError as error:
+            raise ValueError("y has missing labels, or labels of mixed types.") from error
     return y

@@ -38,9 +38,9 @@ class LinearKernel:
 
     def solve(self, problem: Problem, by_kernel: Callable[[Problem], Solution]) -> Solution:
         """The kernel solver is quicker on few or wide rows, but rounding may drown its answer."""
-        is_uneven = problem.ceiling < math.inf and self._unevenness > _EVEN_ENOUGH
-        if is_uneven:
-            problem = problem.with_finer_separation(min(self._unevenness, _MOST_UNEVEN))
+        if problem.may_lose_w and self._unevenness > _EVEN_ENOUGH:
+            finer = min(self._unevenness, _MOST_UNEVEN)
+            problem = replace(problem, ceiling=problem.ceiling / finer**2)
         elif self._suits_kernel_solver(problem):
             solution = by_kernel(problem)
             is_noisy = len(problem.rows) <= SMALL and solution.noise > _SMALL_NOISE

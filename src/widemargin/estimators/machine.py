@@ -22,7 +22,7 @@ from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.solve import Solution
 from widemargin.solvers.outcome import Certificate, Stop, worst_of
 
-NU = checks.number(lambda nu: 0 < nu <= 1, "a number in (0, 1]")
+NU = checks.number(lambda nu: 1e-30 <= nu <= 1, "a number from 1e-30 to 1")
 
 
 class Outcome(NamedTuple):

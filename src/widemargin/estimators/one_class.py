@@ -1,5 +1,6 @@
 """Outlier detection."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -70,6 +71,15 @@ class OneClassSVM(OutlierMixin, KernelMachine):
                     inliers = solution.gradient[solution.beta < problem.upper]
                     intercept = float(inliers.max(initial=intercept))
                     intercept += solution.noise + 1e-12 * abs(intercept)
+                largest = training.grams.fast.rounding().size[distinct.rows].max()
+                least_norm = problems.LEAST_SEPARATION * largest * problem.start.sum()
+                if abs(2 * solution.certificate.dual) < least_norm**2:
+                    warnings.warn(
+                        f"At nu={self.nu} the optimum is the trivial w = 0, which tells no rows "
+                        "apart: the data surrounds the origin in this kernel's feature space. Use "
+                        "kernel='rbf', or do not centre X.",
+                        stacklevel=2,
+                    )
                 support, dual_coef = distinct.spread(solution.beta[None], 1.0)
                 outcomes, intercepts = [Outcome.of(solution)], np.array([intercept])
                 self._keep(training, outcomes, support, dual_coef, intercepts, unit=abs(intercept))

@@ -137,7 +137,8 @@ class SVC(KernelClassifier):
             raise ValueError(
                 f"Classes {pair.labels[0]} and {pair.labels[1]} are not separable with this "
                 "kernel: their convex hulls in feature space touch or nearly touch, so they cannot "
-                "be separated by a hard margin (C=inf). Use a finite C."
+                "be separated by a hard margin (C=inf). Use a finite C, or scale the columns "
+                "if their units differ widely."
             )
         return 1.0
 
@@ -202,7 +203,7 @@ class NuSVC(KernelClassifier):
         return problems.nu_margin(pair.rows, pair.n_positive, pair.weights, float(self.nu), gram)
 
     def _margin_of(self, pair: Pair, solution: Solution) -> float:
-        margin = problems.half_spread(solution.offsets)
+        margin = abs(problems.half_spread(solution.offsets))  # negative if the kernel is indefinite
         if solution.stop in (Stop.MAX_ITER, Stop.TIME_LIMIT) and not margin > 0:
             return 1.0  # cut short before it found a margin; any scale predicts the same
         if solution.stop == Stop.CEILING or not margin > 0:

@@ -17,7 +17,7 @@ from widemargin.runtime.arrays import Floats, Indices, count_rows
 from widemargin.solvers.dual import problems
 from widemargin.solvers.outcome import Stop
 
-_LARGEST_TARGET = 1e140
+_EPSILON = checks.number(lambda width: 0 <= width < checks.LARGEST_SIZE, "a number in [0, 1e75)")
 
 
 class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelMachine, ABC):
@@ -44,8 +44,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelMachine, ABC):
             weights = checks.check_weights(sample_weight, count_rows(X))
             checks.check_target_length(y, len(weights))
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-            if np.abs(y).max() > _LARGEST_TARGET:
-                raise ValueError("y holds values so large that their squares overflow. Scale it.")
+            checks.check_target_size(y)
             if y.ndim == 1 or y.shape[1] == 1:
                 keys = column_or_1d(y, warn=True)
                 y = keys[:, None]
@@ -98,7 +97,7 @@ class SVR(KernelRegressor):
         The tube's half-width, in the units of y.
     """
 
-    _rules: ClassVar = {**KernelMachine._rules, "C": checks.COST, "epsilon": checks.NON_NEGATIVE}
+    _rules: ClassVar = {**KernelMachine._rules, "C": checks.COST, "epsilon": _EPSILON}
 
     def __init__(
         self,
@@ -140,7 +139,7 @@ class NuSVR(KernelRegressor):
         belongs to support vectors.
     """
 
-    _rules: ClassVar = {**KernelMachine._rules, "C": checks.POSITIVE, "nu": NU}
+    _rules: ClassVar = {**KernelMachine._rules, "C": checks.MODERATE, "nu": NU}
 
     def __init__(
         self,

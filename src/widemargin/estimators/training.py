@@ -35,7 +35,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 Solver = Callable[[Problem], Solution]
 
-_WORTH_THREADS = 1e7  # multiply-adds; below this, threads only queue for the GIL
+_WORTH_THREADS = 2e6  # multiply-adds in a task; below this, threads only queue for the GIL
 
 
 class _BeyondFloat64(Exception):
@@ -125,7 +125,7 @@ class Training:
             spaces.append(space)
 
         order = sorted(range(len(tasks)), key=lambda index: -sizes[index])
-        is_trivial = sum(size**2 for size in sizes) * self.grams.fast.cost < _WORTH_THREADS
+        is_trivial = max(sizes) ** 2 * self.grams.fast.cost < _WORTH_THREADS
         self._team.map(do, order, threads=1 if is_trivial else len(order))
         return results
 
@@ -135,7 +135,7 @@ class Training:
             solution = self.linear.solve(problem, by_kernel)
             return self._doubted(problem, solution, self.lift) if self.lift else solution
         solution = by_kernel(problem)
-        lost_w = solution.stop == Stop.CEILING and problem.ceiling < 0
+        lost_w = solution.stop == Stop.CEILING and problem.may_lose_w
         if (solution.stop == Stop.PRECISION or lost_w) and Lift.is_possible(self.formula, self.X):
             raise _BeyondFloat64
         return solution

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from widemargin.runtime.arrays import Values, count_rows
@@ -30,7 +31,13 @@ def check_psd(kernel: Callable[[Any, Any], Any], X: Any) -> Definiteness:
         raise ValueError(
             f"check_psd takes up to {MOST_ROWS:,} rows, not {n_rows:,}. Pass a sample."
         )
-    K = check_array(kernel(X, X), dtype=[np.float64, np.float32], input_name="kernel(X, X)")
+    if not callable(kernel):
+        raise ValueError(
+            f"check_psd needs a kernel such as Gaussian() or a function, not {kernel!r}."
+        )
+    K = kernel(X, X)
+    K = K.toarray() if sp.issparse(K) else K
+    K = check_array(K, dtype=[np.float64, np.float32], input_name="kernel(X, X)")
     if K.shape != (n_rows, n_rows):
         raise ValueError(f"kernel(X, X) has shape {K.shape}, but X has {n_rows} rows.")
     return definiteness(K, float(np.finfo(K.dtype).eps))

@@ -111,7 +111,7 @@ class Polynomial(Kernel):
     degree: int = 3
     gamma: Gamma = 1.0
     coef0: float = 0.0
-    _rules: ClassVar = {"degree": checks.COUNT, "gamma": checks.GAMMA, "coef0": checks.FINITE}
+    _rules: ClassVar = {"degree": checks.DEGREE, "gamma": checks.GAMMA, "coef0": checks.FINITE}
 
     def _formula(self, resolve: GammaResolver) -> Formula:
         gamma = resolve(self.gamma)
@@ -124,7 +124,7 @@ class Gaussian(Kernel):
 
     gamma: Gamma | None = None
     sigma: float | None = None
-    _rules: ClassVar = {"gamma": checks.GAMMA | checks.NONE, "sigma": checks.POSITIVE | checks.NONE}
+    _rules: ClassVar = {"gamma": checks.GAMMA | checks.NONE, "sigma": checks.MODERATE | checks.NONE}
 
     def set_params(self, **params: Any) -> Self:
         """Setting one of gamma and sigma clears the other, so that either can be searched."""

@@ -19,7 +19,7 @@ from widemargin.runtime.team import Team
 # Costs of a kernel value, in dense columns.
 SPARSE_ENTRY_COST = 2.5
 _SPARSE_PART_COST = 8
-_MOST_LARGE_COLUMNS = 32
+_LEAST_LARGE_COLUMNS, _MOST_LARGE_VALUES = 32, 2**23
 
 
 class PackedRows(NamedTuple):
@@ -110,14 +110,14 @@ def _is_packed(X: Matrix, dtype: np.dtype[Any], width: int) -> bool:
 def choose_layout(survey: Survey, centred: bool, largest_sparse: float = np.inf) -> Layout:
     """The cheapest layout for rows like the surveyed ones.
 
-    Distances over sparse columns lose digits, so a few columns whose entries are typically above
-    `largest_sparse`, such as times, are kept dense however empty they are.
+    Distances over sparse columns lose digits, so columns with entries above `largest_sparse`, such
+    as times, are kept dense however empty they are, as far as memory allows.
     """
     is_dense = survey.fill * SPARSE_ENTRY_COST > 1
-    if largest_sparse < np.inf:
-        large = np.flatnonzero(np.abs(survey.mean) > largest_sparse * survey.fill)
-        ranked = large[np.argsort(-np.abs(survey.mean[large]) / survey.fill[large])]
-        is_dense[ranked[:_MOST_LARGE_COLUMNS]] = True
+    if survey.peaks is not None:
+        large = np.flatnonzero(survey.peaks > largest_sparse)
+        room = max(_LEAST_LARGE_COLUMNS, _MOST_LARGE_VALUES // len(survey.fingerprints))
+        is_dense[large[np.argsort(-survey.peaks[large])[:room]]] = True
     n_dense = int(is_dense.sum())
     cost = n_dense + SPARSE_ENTRY_COST * survey.fill[~is_dense].sum() + _SPARSE_PART_COST
     if cost > 0.6 * len(is_dense):  # a small gain would be lost again in packing

@@ -21,6 +21,7 @@ class Survey:
     fill: Floats  # each column's share of non-zeros
     variance: float  # of all entries together
     fingerprints: Floats  # of each row; equal rows have equal ones
+    peaks: Floats | None  # each column's largest magnitude, for sparse input
 
 
 @np.errstate(over="ignore", invalid="ignore")  # callers see it in the variance
@@ -35,9 +36,10 @@ def survey(X: Matrix, weights: Floats, team: Team) -> Survey:
         level = mean.mean()
         scatter = inner(entry_shares * (X.data - level), X.data - level)
         scatter += (n_columns - fill.sum()) * level**2
-        fingerprints = X @ direction
+        fingerprints, peaks = X @ direction, np.zeros(n_columns)
+        np.maximum.at(peaks, X.indices, np.where(entry_shares > 0, np.abs(X.data), 0))
     else:
-        fingerprints = np.empty(n_rows)
+        fingerprints, peaks = np.empty(n_rows), None
 
         def scan(span: slice) -> tuple[Floats, float, float, float]:
             chunk = read_only(np.ascontiguousarray(X[span], dtype=np.float64))
@@ -50,7 +52,7 @@ def survey(X: Matrix, weights: Floats, team: Team) -> Survey:
         scatter = sum(own + size * (centre - level) ** 2 for _, size, centre, own in parts)
     variance = float(scatter) / n_columns
     is_rounding_only = variance**0.5 <= 1e-14 * abs(level)
-    return Survey(mean, fill, 0.0 if is_rounding_only else variance, fingerprints)
+    return Survey(mean, fill, 0.0 if is_rounding_only else variance, fingerprints, peaks)
 
 
 @jit

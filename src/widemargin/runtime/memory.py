@@ -18,7 +18,7 @@ def budget(cache_size: float | str) -> int:
     """The bytes that `cache_size` allows: a number of MB, or "auto"."""
     if isinstance(cache_size, str):
         return int(_AUTOMATIC_SHARE * available())
-    return int(cache_size * 2**20)
+    return int(min(cache_size, 2**40) * 2**20)
 
 
 def available() -> int:

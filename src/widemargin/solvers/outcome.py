@@ -34,7 +34,8 @@ class Certificate:
         That gap: (primal − dual) / max(|primal|, |dual|).
     convex : bool
         False if the kernel is indefinite. The fit is then only a stationary point, and nothing
-        bounds the global optimum, so `primal` and `duality_gap` are infinite.
+        bounds the global optimum, so `primal` and `duality_gap` are infinite. A kernel of your own
+        is taken to be positive semi-definite unless a sample of its matrix shows otherwise.
     """
 
     converged: bool

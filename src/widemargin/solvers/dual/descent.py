@@ -59,7 +59,8 @@ class Descent:
         self._problem, self._settings, self._team = problem, settings, gram.team
         self._has_ceiling = problem.ceiling < math.inf
         self._least_noise = _FLOAT64_EPS * float(np.abs(problem.linear).max())
-        self._rounds = 0
+        self.sample_beta: Floats | None = None  # the best fit to a subsample, for all variables
+        self._rounds = self._sample_depth = 0
         self._work = 0.0  # multiply-adds since the last Newton step
         self._newton_doubt = 1
         self._whole_tile: tuple[Indices, Values] | None = None
@@ -95,7 +96,11 @@ class Descent:
             sample = np.zeros(count, np.bool_)
             sample[::_SAMPLE_STEP] = True
             first_violation = find_extremes(variables, np.empty((2, 3)))
+            self._sample_depth += 1
             self._shrink(variables, sample, gram, max(target, first_violation / 2), frozen_mass)
+            self._sample_depth -= 1
+            if self.stop is None:
+                self._keep_sample(variables)
 
         extremes, members = np.empty((2, 3)), np.empty(0, np.intp)
         milestone, patience, last_shrink, shrunk_to = math.inf, 0, 0, 0.0
@@ -129,10 +134,17 @@ class Descent:
                 members = choose_members(variables, extremes, members, size, size // 2)
                 aim = max(target / 2, _TILE_PROGRESS * violation)
             went_smoothly = self._round(variables, members, gram, max(aim, self.floor / 2))
+            if self._rounds == 1 and self._is_cold:
+                self._keep_sample(variables)
             self._try_newton(variables, gram)
             if not went_smoothly or self._rounds % _ROUNDS_PER_AUDIT == 0:
                 self._audit(variables, frozen_mass)
         self._audit(variables, frozen_mass)
+
+    def _keep_sample(self, variables: Variables) -> None:
+        """Rounds chase the worst violators, so a search cut short may predict worse than this."""
+        self.sample_beta = self._problem.start.copy()
+        self.sample_beta[:: _SAMPLE_STEP**self._sample_depth] = variables.beta
 
     def _shrink(
         self,
@@ -224,7 +236,7 @@ class Descent:
                 break
 
     def _must_stop(self) -> bool:
-        if self._has_ceiling and self._objective > self._problem.ceiling:
+        if self._has_ceiling and self._problem.is_hopeless(self._objective):
             self.stop = Stop.CEILING
         elif self.steps >= self._settings.max_steps:
             self.stop = Stop.MAX_ITER

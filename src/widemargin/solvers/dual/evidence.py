@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from widemargin.gram.base import Gram
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.arrays import Floats, Indices, inner
 from widemargin.runtime.jit import brief_jit
 from widemargin.solvers.dual.variables import Variables, find_extremes, mass_of
 
@@ -35,6 +35,12 @@ def rounding_errors(variables: Variables, gram: Gram) -> Floats:
     """A generous estimate of the error in each entry of a gradient computed by `gram`."""
     sizes, errors = gram.rounding()
     return errors[variables.rows] * math.sqrt(mass_of(variables, sizes))
+
+
+def doubt_of_sum(factors: Floats, doubt: Floats) -> float:
+    """How far the gradient's errors could move its inner product with `factors`."""
+    terms = factors * doubt
+    return _ERROR_MARGIN * math.sqrt(inner(terms, terms))
 
 
 def recheck_extremes(variables: Variables, linear: Floats, doubt: Floats, exact: Gram) -> None:

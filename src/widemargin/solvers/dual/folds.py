@@ -10,7 +10,7 @@ from widemargin.solvers.dual.descent import Descent, Settings
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.smo import smo
 from widemargin.solvers.dual.solve import Solution
-from widemargin.solvers.dual.variables import Variables, find_extremes
+from widemargin.solvers.dual.variables import Variables
 
 _TOL = 0.2  # of the margin, or of the decision values' spread if less; calibration needs no more
 _LEAST_RESERVES = 64
@@ -49,11 +49,11 @@ def held_out_decisions(
 
     decisions = np.repeat([fitted], len(held), axis=0)
     _add_moves(solution.gram, rows, betas - beta, problem.rows, decisions)
-    gradients[:] = linear - decisions.take(near, axis=1)
-    extremes = np.empty((len(held), 2, 3))
-    for fold, own in zip(folds, extremes, strict=True):
-        find_extremes(fold, own)
-    return decisions + extremes[:, 0, 2:]
+    # A fold's own intercept can be anywhere in a wide range when C is small. So each is set to
+    # agree on average with the full fit, on the rows that both were trained on.
+    shares = np.abs(costs) * (1 - held)
+    drift = ((decisions - fitted) * shares).sum(axis=1) / shares.sum(axis=1)
+    return decisions + (scale * solution.intercept - drift)[:, None]
 
 
 def _near_margin(beta: Floats, margins: Floats) -> Indices:

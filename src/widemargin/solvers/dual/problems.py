@@ -27,7 +27,7 @@ class Problem:
     upper: Floats
     start: Floats  # a feasible β, which fixes the sums
     split: int  # where the second group starts; the number of variables if there is none
-    ceiling: float = math.inf  # an objective above this shows that there is no useful answer
+    ceiling: float = math.inf  # for the objective
     has_twins: bool = False  # whether variables share kernel rows
     unit: float = 1.0  # less where the targets are so small that `tol` would swallow them
 
@@ -40,20 +40,25 @@ class Problem:
         groups = [offset_and_gap(variables, *ends) for ends in itertools.pairwise(edges)]
         return [offset for offset, _ in groups], sum(gap for _, gap in groups)
 
+    def soft_primal(self, variables: Variables) -> float:
+        """The primal objective with all slack priced by the bounds, so that it is always finite."""
+        return self.objective(variables) + Problem.offsets_and_gap(self, variables)[1]
+
     def tolerance_scale(self, offsets: list[float]) -> float:
         """What `tol` is multiplied by, in a form whose decision values have no fixed unit."""
         return self.unit
 
-    def with_finer_separation(self, factor: float) -> "Problem":
-        """The same problem, in which hulls must come `factor` times closer to count as touching."""
-        return replace(self, ceiling=self.ceiling / factor**2)
+    def is_hopeless(self, objective: float) -> bool:
+        """Whether reaching this objective shows that the problem has no useful answer."""
+        return objective > self.ceiling
+
+    @property
+    def may_lose_w(self) -> bool:
+        """Whether the ceiling stands for w = 0, rather than for constraints that cannot be met."""
+        return self.ceiling < 0
 
 
 class _HardMargin(Problem):
-    def with_finer_separation(self, factor: float) -> Problem:
-        lower, upper = self.lower * factor**2, self.upper * factor**2
-        return replace(self, lower=lower, upper=upper, ceiling=self.ceiling * factor**2)
-
     def offsets_and_gap(self, variables: Variables) -> tuple[list[float], float]:
         """The primal is taken at (w, b) scaled until the nearest row is on the margin."""
         offsets, _ = super().offsets_and_gap(variables)
@@ -71,9 +76,13 @@ class _HardTube(Problem):
 
 
 class _NuMargin(Problem):
+    def is_hopeless(self, objective: float) -> bool:
+        """Under an indefinite kernel, βᵀKβ passes through zero and the search goes on."""
+        return self.ceiling < objective < -self.ceiling
+
     def tolerance_scale(self, offsets: list[float]) -> float:
         """The solution will be divided by its margin ρ, and its violation with it."""
-        margin = max(half_spread(offsets), 1e-300)
+        margin = max(abs(half_spread(offsets)), 1e-300)
         return max(min(1.0, margin), margin / _HUGE_MARGIN)
 
 

@@ -1,5 +1,6 @@
 """From a problem to a certified solution: which precision to work in, and when to stop."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +23,8 @@ GAP_PER_TOL = 10
 _AIM = 0.9  # of the tolerance, which leaves room for rounding
 _NEGLIGIBLE = 1e-3  # of the tolerance
 _RETRIES = 3
+_LIMITS = (Stop.MAX_ITER, Stop.TIME_LIMIT)
+_WIDEST_BOUNDS = 1e-5  # relative; the objectives are recomputed rather than widened by more
 _CHEAP_CHECK = 5e7  # multiply-adds; up to this, every row is checked rather than the doubtful
 
 
@@ -67,18 +70,29 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
         if is_small and descent.stop is None:
             descent.polish(variables, gram)
 
-        violation, widest = _verify(problem, variables, gram, grams.exact, descent, target)
+        if descent.stop in _LIMITS:
+            fallback = problem.start if descent.sample_beta is None else descent.sample_beta
+            if fallback.any():
+                variables = min(
+                    variables, _variables_at(fallback, problem, gram), key=problem.soft_primal
+                )
+
+        widest, dual_doubt, primal_doubt = _verify(
+            problem, variables, gram, grams.exact, descent, target
+        )
+        violation = find_extremes(variables, np.empty((2, 3)))
         offsets, gap = problem.offsets_and_gap(variables)
+        dual, gap = problem.objective(variables) - dual_doubt, gap + dual_doubt + primal_doubt
         tol = settings.tol * problem.tolerance_scale(offsets)
         excess = max(violation, widest / 1.1) / tol
-        certificate = certify(excess <= 1, violation, problem.objective(variables), gap)
+        certificate = certify(excess <= 1, violation, dual, gap)
         excess = max(excess, certificate.duality_gap / (GAP_PER_TOL * settings.tol))
         at_limit |= not violation > 0
-        if certificate.dual > problem.ceiling:
+        if problem.is_hopeless(dual):
             stop: Stop | None = Stop.CEILING
         elif excess <= 1:
             stop = None
-        elif descent.stop in (Stop.MAX_ITER, Stop.TIME_LIMIT):
+        elif descent.stop in _LIMITS:
             stop, certificate = descent.stop, replace(certificate, converged=False)
         elif at_limit:  # the gap may stay open at the optimum, since it multiplies rounding by C
             stop = None if certificate.converged else Stop.PRECISION
@@ -113,17 +127,33 @@ def _variables_at(beta: Floats, problem: Problem, gram: Gram) -> Variables:
 
 def _verify(
     problem: Problem, variables: Variables, gram: Gram, exact: Gram, descent: Descent, target: float
-) -> tuple[float, float]:
-    """The violation in float64, and the most that float64's own rounding could have hidden."""
-    count, widest = len(problem.rows), 0.0
+) -> tuple[float, float, float]:
+    """Recompute the entries of the gradient that the certificate rests on.
+
+    Return the largest violation that float64's own rounding could hide, and how far the entries
+    that were left could move the dual and the primal objective.
+    """
+    count, linear = len(problem.rows), problem.linear
     if gram.dtype != FLOAT32:
         doubt = evidence.rounding_errors(variables, gram)
-        if max(doubt.max(), descent.peak_noise) > _NEGLIGIBLE * target:
-            evidence.recompute(variables, problem.linear, gram, np.arange(count))
-            widest = evidence.widest_violation(variables, doubt)
-    elif count * np.count_nonzero(variables.beta) * exact.cost < _CHEAP_CHECK:
-        evidence.recompute(variables, problem.linear, exact, np.arange(count))
-    else:
-        doubt = evidence.rounding_errors(variables, gram)
-        evidence.recheck_extremes(variables, problem.linear, doubt, exact)
-    return find_extremes(variables, np.empty((2, 3))), widest
+        if max(doubt.max(), descent.peak_noise) <= _NEGLIGIBLE * target:
+            return 0.0, 0.0, 0.0
+        evidence.recompute(variables, linear, gram, np.arange(count))
+        return evidence.widest_violation(variables, doubt), 0.0, 0.0
+    support = variables.beta.nonzero()[0]
+    if count * len(support) * exact.cost < _CHEAP_CHECK:
+        evidence.recompute(variables, linear, exact, np.arange(count))
+        return 0.0, 0.0, 0.0
+
+    doubt = evidence.rounding_errors(variables, gram)
+    beta = variables.beta[support]
+    # A free row's slack is priced at its cost, except where none is allowed.
+    is_hard = 0 < problem.ceiling < math.inf
+    prices = beta if is_hard else (problem.upper - problem.lower)[support]
+    dual_doubt = evidence.doubt_of_sum(beta, doubt[support]) / 2
+    primal_doubt = dual_doubt + evidence.doubt_of_sum(prices, doubt[support])
+    if dual_doubt > min(_WIDEST_BOUNDS, target) * abs(problem.objective(variables)):
+        evidence.recompute(variables, linear, exact, support)
+        doubt[support] = dual_doubt = primal_doubt = 0
+    evidence.recheck_extremes(variables, linear, doubt, exact)
+    return 0.0, dual_doubt, primal_doubt
