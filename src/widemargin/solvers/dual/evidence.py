@@ -9,8 +9,8 @@ from widemargin.runtime.arrays import Floats, Indices, inner
 from widemargin.runtime.jit import brief_jit
 from widemargin.solvers.dual.variables import Variables, find_extremes, mass_of
 
-_ERROR_MARGIN = 3  # times the estimated rounding error, which is generous already
-_PROBES = 64
+_ERROR_MARGIN = 8  # standard deviations
+_PROBES = 48
 _HAIR = 1e-11  # relative; so near a bound is on it, but for rounding
 
 
@@ -37,32 +37,41 @@ def rounding_errors(variables: Variables, gram: Gram) -> Floats:
     return errors[variables.rows] * math.sqrt(mass_of(variables, sizes))
 
 
+def measure_errors(
+    variables: Variables, linear: Floats, estimate: Floats, support: Indices, exact: Gram
+) -> Floats:
+    """The estimate scaled to a few times the errors of a sample of support vectors."""
+    sample = np.ascontiguousarray(support[:: -(-len(support) // _PROBES)])
+    before = variables.gradient[sample]
+    recompute(variables, linear, exact, sample)
+    ratios = (variables.gradient[sample] - before) / np.maximum(estimate[sample], 1e-300)
+    if len(sample) < _PROBES / 2:  # too few to tell
+        return _ERROR_MARGIN * estimate
+    return estimate * max(_ERROR_MARGIN * math.sqrt(inner(ratios, ratios) / len(sample)), 0.05)
+
+
 def doubt_of_sum(factors: Floats, doubt: Floats) -> float:
     """How far the gradient's errors could move its inner product with `factors`."""
     terms = factors * doubt
-    return _ERROR_MARGIN * math.sqrt(inner(terms, terms))
+    return math.sqrt(inner(terms, terms))
 
 
 def recheck_extremes(variables: Variables, linear: Floats, doubt: Floats, exact: Gram) -> None:
     """Recompute each entry of the gradient that its error `doubt` could make an extreme.
 
-    The doubt is fitted to the errors that are seen: a sample can lower it, and any can raise it.
+    If one turns out to be off by nearly that much, the doubt about all others grows to match.
     """
-    doubt, extremes, probing = _ERROR_MARGIN * doubt, np.empty((2, 3)), True
+    extremes = np.empty((2, 3))
     while True:
         find_extremes(variables, extremes)
         places = _suspects(variables, extremes, doubt)
         if not len(places):
             return
-        probing = probing and len(places) > 4 * _PROBES
-        if probing:
-            places = np.ascontiguousarray(places[:: len(places) // _PROBES][:_PROBES])
         before = variables.gradient[places]
         recompute(variables, linear, exact, places)
         seen = (np.abs(variables.gradient[places] - before) / doubt[places]).max()
-        if probing or 1.5 * seen > 1:
-            doubt *= max(3 * seen, 0.1) if probing else 1.5 * seen
-        doubt[places], probing = 0, False
+        doubt *= max(1.5 * seen, 1.0)
+        doubt[places] = 0
 
 
 def widest_violation(variables: Variables, doubt: Floats) -> float:

@@ -24,7 +24,7 @@ _AIM = 0.9  # of the tolerance, which leaves room for rounding
 _NEGLIGIBLE = 1e-3  # of the tolerance
 _RETRIES = 3
 _LIMITS = (Stop.MAX_ITER, Stop.TIME_LIMIT)
-_WIDEST_BOUNDS = 1e-5  # relative; the objectives are recomputed rather than widened by more
+_WIDEST_BOUNDS = 2e-5  # relative; the objectives are recomputed rather than widened by more
 _CHEAP_CHECK = 5e7  # multiply-adds; up to this, every row is checked rather than the doubtful
 
 
@@ -145,14 +145,15 @@ def _verify(
         evidence.recompute(variables, linear, exact, np.arange(count))
         return 0.0, 0.0, 0.0
 
-    doubt = evidence.rounding_errors(variables, gram)
+    estimate = evidence.rounding_errors(variables, gram)
+    doubt = evidence.measure_errors(variables, linear, estimate, support, exact)
     beta = variables.beta[support]
     # A free row's slack is priced at its cost, except where none is allowed.
     is_hard = 0 < problem.ceiling < math.inf
     prices = beta if is_hard else (problem.upper - problem.lower)[support]
     dual_doubt = evidence.doubt_of_sum(beta, doubt[support]) / 2
     primal_doubt = dual_doubt + evidence.doubt_of_sum(prices, doubt[support])
-    if dual_doubt > min(_WIDEST_BOUNDS, target) * abs(problem.objective(variables)):
+    if primal_doubt > min(_WIDEST_BOUNDS, target) * abs(problem.objective(variables)):
         evidence.recompute(variables, linear, exact, support)
         doubt[support] = dual_doubt = primal_doubt = 0
     evidence.recheck_extremes(variables, linear, doubt, exact)
