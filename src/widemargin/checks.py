@@ -124,6 +124,10 @@ def check_target_length(y: Any, n_rows: int) -> None:
         )
 
 
-def check_target_size(y: Floats) -> None:
-    if not np.abs(y).max() < LARGEST_SIZE:
+def check_targets(y: Any, weights: Floats) -> Floats:
+    """Real targets, in one column or several."""
+    check_target_length(y, len(weights))
+    y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    if not np.abs(y[weights > 0]).max() < LARGEST_SIZE:
         raise ValueError("y holds values too large to be finite in the solver. Scale it.")
+    return y

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import column_or_1d
 
 from widemargin import checks
 from widemargin.estimators.common import forget_fit, store_parameters
@@ -64,10 +64,7 @@ class LinearSVR(RegressorMixin, LinearMachine):
         with forget_fit(self):
             X = self._check_rows(X, reset=True)
             weights = checks.check_weights(sample_weight, X.shape[0])
-            checks.check_target_length(y, X.shape[0])
-            y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-            targets = column_or_1d(y, warn=True)[weights != 0]
-            checks.check_target_size(targets)
+            targets = column_or_1d(checks.check_targets(y, weights), warn=True)[weights != 0]
             level = float(np.median(targets)) if self._scaling == math.inf else 0.0
 
             def task(rows: StoredRows, costs: Floats, budget: Budget) -> Ending:

@@ -163,9 +163,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelModel):
             self._normalises = isinstance(self.kernel, str) and self.kernel == "cosine"
             self.X_fit_ = super()._check_rows(X, reset=True)
             weights = checks.check_weights(sample_weight, count_rows(self.X_fit_))
-            checks.check_target_length(y, len(weights))
-            y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-            checks.check_target_size(y)
+            y = checks.check_targets(y, weights)
             targets = y.reshape(len(y), -1).T
             alphas = np.asarray(self.alpha, dtype=np.float64).ravel()
             if len(alphas) not in (1, len(targets)):

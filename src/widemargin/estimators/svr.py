@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import column_or_1d
 
 from widemargin import checks
 from widemargin.estimators.common import store_parameters
@@ -42,9 +42,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelMachine, ABC):
         with self._fitting():
             X = self._check_rows(X, reset=True)
             weights = checks.check_weights(sample_weight, count_rows(X))
-            checks.check_target_length(y, len(weights))
-            y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-            checks.check_target_size(y)
+            y = checks.check_targets(y, weights)
             if y.ndim == 1 or y.shape[1] == 1:
                 keys = column_or_1d(y, warn=True)
                 y = keys[:, None]
