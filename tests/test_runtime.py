@@ -163,12 +163,12 @@ def test_progress(capsys, monkeypatch, terminal):
 
 
 def test_caches_keep_to_the_budget(monkeypatch):
-    sizes, allocate = [], training.aligned
+    spaces, allocate = [], training.cache_space
     monkeypatch.setattr(
-        training, "aligned", lambda n, kind: sizes.append(8 * n) or allocate(n, kind)
+        training, "cache_space", lambda *a: spaces.append(allocate(*a)) or spaces[-1]
     )
     SVC(cache_size=3, n_jobs=2).fit(*clusters(2000, 200, n_classes=3))
-    assert 0 < sum(sizes) <= 3 * 2**20
+    assert 0 < sum(map(len, spaces)) <= 3 * 2**20
 
 
 @pytest.mark.parametrize(

@@ -72,10 +72,15 @@ class LinearKernel:
         with single_threaded_blas():
             return np.array(self._team.map(decide, list(1 - held)))
 
-    def _suits_kernel_solver(self, problem: Problem) -> bool:
+    @property
+    def most_for_kernel(self) -> int:
+        """The most variables that the kernel solver is given."""
         per_column = _VARIABLES_PER_COLUMN * self._X.shape[1]
         limit = min(per_column, _MOST_SPARSE_VARIABLES) if sp.issparse(self._X) else per_column
-        if len(problem.rows) > max(_FEW_VARIABLES, limit):
+        return int(max(_FEW_VARIABLES, limit))
+
+    def _suits_kernel_solver(self, problem: Problem) -> bool:
+        if len(problem.rows) > self.most_for_kernel:
             return False
         if problem.ceiling < math.inf:  # its bounds say nothing of the size of β
             return True

@@ -29,10 +29,10 @@ from widemargin.estimators.labels import (
 )
 from widemargin.gram.base import FLOAT64
 from widemargin.gram.build import build_gram
-from widemargin.gram.cache import is_worth_caching, with_cache
+from widemargin.gram.cache import cache_space, is_worth_caching, with_cache
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime import memory
-from widemargin.runtime.arrays import Floats, Indices, aligned, count_rows, take_rows
+from widemargin.runtime.arrays import Floats, Indices, count_rows, take_rows
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
 from widemargin.solvers.outcome import Stop
@@ -280,9 +280,7 @@ class Perceptron(ClassifierMixin, KernelModel):
         gram = build_gram(formula, X, summary, FLOAT64, team)
         check_size(gram, rows)
         if is_worth_caching(gram):
-            whole = FLOAT64.itemsize * (len(rows) + 64) ** 2 * 3 // 2
-            space = aligned(min(memory.budget(self.cache_size), whole) // 8, FLOAT64)
-            gram = with_cache(gram, rows, space.view(np.uint8))
+            gram = with_cache(gram, rows, cache_space(len(rows), memory.budget(self.cache_size)))
         state = State.blank(n_outputs, len(rows), self.average)
         scores = np.zeros((n_outputs, len(rows)))
         if learnt:

@@ -19,12 +19,12 @@ from widemargin.estimators.lift import Lift
 from widemargin.estimators.linear_kernel import LinearKernel
 from widemargin.gram.base import FLOAT64, Grams
 from widemargin.gram.build import build_gram, build_grams, origin_of
-from widemargin.gram.cache import is_worth_caching
+from widemargin.gram.cache import cache_space, is_worth_caching
 from widemargin.kernels.values import GammaResolver
 from widemargin.rows.distinct import distinct_rows
 from widemargin.rows.survey import Survey, survey
 from widemargin.runtime import memory
-from widemargin.runtime.arrays import Floats, Indices, aligned
+from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.team import Team
 from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.problems import Problem
@@ -103,11 +103,9 @@ class Training:
         """Large tasks start first. All are dropped once one finds that the rows must be lifted."""
         self._wants_lift = False
         workers = min(self._team.size, len(tasks))
-        room = 0
-        if max(sizes) > SMALL and is_worth_caching(self.grams.exact):
-            # A cache leaves a third of its space to the caches of its subsets.
-            whole_matrix = FLOAT64.itemsize * (max(sizes) + 64) ** 2
-            room = min(memory.budget(self._cache_size) // workers, whole_matrix * 3 // 2)
+        largest = min(max(sizes), self.linear.most_for_kernel) if self.linear else max(sizes)
+        is_cached = largest > SMALL and is_worth_caching(self.grams.exact)
+        budget = memory.budget(self._cache_size) // workers if is_cached else 0
         spaces: list[NDArray[np.uint8]] = []  # reused, since fresh pages are slow
 
         results: dict[int, Result] = {}
@@ -116,7 +114,7 @@ class Training:
             try:
                 space = spaces.pop()
             except IndexError:
-                space = aligned(room // 8, FLOAT64).view(np.uint8)
+                space = cache_space(largest, budget)
             try:
                 if not self._wants_lift:
                     results[index] = job(tasks[index], lambda posed: self._solve(posed, space))

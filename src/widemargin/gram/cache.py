@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from widemargin.gram.base import Gram, Rounding
 from widemargin.gram.loops import add_rows
-from widemargin.runtime.arrays import Floats, Indices, Values, padded_length, spans
+from widemargin.runtime.arrays import CACHE_LINE, Floats, Indices, Values, padded_length, spans
 from widemargin.runtime.jit import jit
 
 _BYTES_PER_TASK, _GATHERED_PER_TASK = 2**22, 2**17
@@ -16,6 +16,16 @@ _LEAST_COST = 150  # multiply-adds; cheaper values are quicker to compute again
 
 def is_worth_caching(gram: Gram) -> bool:
     return gram.cost > _LEAST_COST
+
+
+def cache_space(n_rows: int, budget: int) -> NDArray[np.uint8]:
+    """Memory for the caches of a problem of so many rows, up to `budget` bytes.
+
+    NumPy allocates it, since it asks for huge pages, which are far quicker to touch first.
+    """
+    whole_matrix = 8 * (n_rows + 64) ** 2
+    spare = np.empty(min(budget, whole_matrix * 3 // 2), np.uint8)  # a third goes to subsets
+    return spare[-spare.ctypes.data % CACHE_LINE :]
 
 
 def with_cache(gram: Gram, columns: Indices, space: NDArray[np.uint8]) -> Gram:

@@ -13,14 +13,14 @@ Indices: TypeAlias = NDArray[np.intp]
 Values: TypeAlias = NDArray[Any]  # float32 or float64
 Matrix: TypeAlias = Any  # a two-dimensional NumPy array, or a SciPy CSR matrix
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 @brief_jit
 def aligned(size: int, dtype: Any) -> Values:
     """An uninitialised flat array that starts on a cache line, which doubles the rate of loads."""
-    spare = np.empty(size + _CACHE_LINE, dtype)
-    skip = -np.intp(spare.ctypes.data) % _CACHE_LINE // spare.itemsize
+    spare = np.empty(size + CACHE_LINE, dtype)
+    skip = -np.intp(spare.ctypes.data) % CACHE_LINE // spare.itemsize
     return spare[skip : skip + size]
 
 
