@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import cho_solve, lapack
 
 from widemargin.gram.base import FLOAT64, Gram, Grams
 from widemargin.gram.factored import FactoredGram
@@ -11,12 +12,15 @@ from widemargin.gram.supplied import PrecomputedGram
 from widemargin.rows.stored import StoredRows, arrange, far_origin
 from widemargin.runtime.arrays import Floats, Matrix, spans
 from widemargin.runtime.team import Team
-from widemargin.solvers.outcome import certify
+from widemargin.solvers.outcome import Stop, certify
 from widemargin.solvers.ridge.solve import Settings, Solution, solve
-from widemargin.solvers.ridge.system import System
+from widemargin.solvers.ridge.system import System, norms
 
 _NORMAL_MATRIX_COLUMNS = 2048  # with more, XᵀWX is not formed
 _NORMAL_MATRIX_COPIES = 8  # that are in memory at once
+_LEAST_PIVOT = 1e-8  # relative; below it, the normal equations have lost half of their digits
+_CORRECTIONS, _EXACT_ENOUGH = 3, 1e-9
+_MOST_QR_WORK = 1e9  # it cannot be interrupted
 
 
 def solve_linear(
@@ -41,7 +45,20 @@ def _in_rows(
     gram = FactoredGram(rows.to_matrix(), rows.team)
     own = replace(system, rows=np.arange(rows.n_rows))
     solutions = solve(own, targets, Grams(gram, gram), settings)
+    is_stuck = any(each.stop in (Stop.PRECISION, Stop.STALLED) for each in solutions)
+    if is_stuck and system.alpha and rows.n_rows**2 * rows.n_columns <= _MOST_QR_WORK:
+        # XXᵀ has lost the small columns beside the large. In a basis of the rows' span, they last.
+        X = _dense(rows)
+        basis = np.linalg.qr(X.T).Q
+        settings.monitor.restart()
+        solutions, slopes = _in_columns(own, targets, StoredRows.of(X @ basis, rows.team), settings)
+        return solutions, slopes @ basis.T
     return solutions, rows.transposed_times(np.array([each.coefficients for each in solutions]))
+
+
+def _dense(rows: StoredRows) -> Floats:
+    X = rows.to_matrix()
+    return X.toarray() if sp.issparse(X) else X
 
 
 def _in_columns(
@@ -52,44 +69,101 @@ def _in_columns(
     means, levels = np.zeros(rows.n_columns), system.levels(targets)
     if system.has_intercept:
         means = rows.transposed_times(system.constant**2)
-    gram = _normal_gram(system, rows, means, settings.memory)
+    matrix = _normal_matrix(system, rows, means, settings.memory)
+    gram = _normal_gram(system, rows, matrix)
     normal = System(np.arange(rows.n_columns), np.ones(rows.n_columns), alpha, has_intercept=False)
     # The residual in the rows is larger than that in the columns by up to ‖K‖ / α.
     settings = replace(settings, to_last_digits=True)
+    factor, is_delicate = _triangular_factor(system, rows, means, matrix)
+
+    def times(vectors: Floats) -> Floats:
+        return rows.times(vectors) - (vectors @ means)[:, None]
+
+    def transposed_times(vectors: Floats) -> Floats:
+        return rows.transposed_times(vectors) - np.outer(vectors.sum(axis=1), means)
+
+    def inverse(vectors: Floats) -> Floats:
+        if factor is not None:
+            return np.ascontiguousarray(cho_solve((factor, False), vectors.T).T)
+        silent = replace(settings, monitor=settings.monitor.silent())
+        return np.array(
+            [each.coefficients for each in solve(normal, vectors, Grams(gram, gram), silent)]
+        )
 
     centred = targets - levels[:, None]
-    sides = rows.transposed_times(centred * weights) - np.outer(centred @ weights, means)
+    sides = transposed_times(centred * weights)
     solutions = solve(normal, sides, Grams(gram, gram), settings)
-    slopes = np.array([each.coefficients for each in solutions])
-    shifts = slopes @ means
-    errors = centred - rows.times(slopes) + shifts[:, None]
-    if alpha:
-        coefficients = errors * weights / alpha
-    else:  # the shortest c with Xᵀc = w
-        silent = replace(settings, monitor=settings.monitor.silent())
-        again = solve(normal, slopes, Grams(gram, gram), silent)
-        directions = np.array([each.coefficients for each in again])
-        coefficients = (rows.times(directions) - (directions @ means)[:, None]) * weights
+    slopes = inverse(sides) if is_delicate else np.array([each.coefficients for each in solutions])
+    for corrections_left in reversed(range(1 + _CORRECTIONS * is_delicate)):
+        errors = centred - times(slopes)
+        pulls = transposed_times(errors * weights)
+        gradients = pulls - alpha * slopes
+        if corrections_left:
+            slopes += inverse(gradients)
 
-    for index, (solution, w) in enumerate(zip(solutions, slopes, strict=True)):
-        converged, residual = solution.certificate.converged, solution.certificate.kkt_violation
+    # Dividing by α magnifies rounding, so c is moved until Xᵀc = w.
+    coefficients = errors * weights / alpha if alpha else np.zeros(errors.shape)
+    shortfalls = slopes - pulls / alpha if alpha else slopes
+    if (norms(shortfalls) > _EXACT_ENOUGH * norms(slopes)).any():
+        coefficients += times(inverse(shortfalls)) * weights
+
+    for index, (solution, w, gradient) in enumerate(zip(solutions, slopes, gradients, strict=True)):
         primal = float(errors[index] ** 2 @ weights + alpha * (w @ w))
-        gradient = residual * float(np.linalg.norm(sides[index]))
-        gap = min(gradient * gradient / alpha, primal) if alpha else 0.0 if converged else primal
+        residual = float(np.linalg.norm(gradient) / (np.linalg.norm(sides[index]) or 1))
+        converged = solution.certificate.converged
+        if factor is not None:
+            gap = abs(float(gradient @ inverse(gradient[None])[0]))
+            converged = gap <= settings.tol**2 * float(centred[index] ** 2 @ weights)
+        elif alpha:
+            gap = float(gradient @ gradient) / alpha
+        else:  # the matrix is singular, and this holds on the part of it that float64 can see
+            gap = 0.0 if converged else primal
+        gap = min(gap, primal)
         solutions[index] = solution._replace(
             coefficients=coefficients[index],
-            intercept=float(levels[index] - shifts[index]),
+            intercept=float(levels[index] - w @ means),
             certificate=certify(converged, residual, primal - gap, gap),
+            stop=None if converged else solution.stop or Stop.PRECISION,
         )
     return solutions, slopes
 
 
-def _normal_gram(system: System, rows: StoredRows, means: Floats, memory: int) -> Gram:
+def _normal_matrix(system: System, rows: StoredRows, means: Floats, memory: int) -> Floats | None:
+    """XᵀWX, if it is small enough to form."""
     width, weights = rows.n_columns, system.roots**2
-    fits = _NORMAL_MATRIX_COPIES * FLOAT64.itemsize * width**2 <= memory
-    if fits and width <= _NORMAL_MATRIX_COLUMNS:
-        lower = np.tril(rows.normal_matrix(weights)[:width, :width])
-        matrix = lower + np.tril(lower, -1).T - weights.sum() * np.outer(means, means)
+    if (
+        width > _NORMAL_MATRIX_COLUMNS
+        or _NORMAL_MATRIX_COPIES * FLOAT64.itemsize * width**2 > memory
+    ):
+        return None
+    lower = np.tril(rows.normal_matrix(weights)[:width, :width])
+    return lower + np.tril(lower, -1).T - weights.sum() * np.outer(means, means)
+
+
+def _triangular_factor(
+    system: System, rows: StoredRows, means: Floats, matrix: Floats | None
+) -> tuple[Floats | None, bool]:
+    """R with RᵀR = XᵀWX + αI, unless that is singular or too large, and whether it took a QR.
+
+    Forming XᵀWX squares the conditioning, and loses the difference between nearly equal columns.
+    """
+    if matrix is None:
+        return None, False
+    width, diagonal = len(matrix), np.abs(matrix.diagonal()) + system.alpha
+    factor, failed = lapack.dpotrf(matrix + system.alpha * np.eye(width))
+    if not failed and (factor.diagonal() ** 2 > _LEAST_PIVOT * diagonal).all():
+        return factor, False
+    factor = system.alpha**0.5 * np.eye(width)
+    for span in spans(rows.n_rows, max(2**20 / width, width / 2)):
+        block = _dense(rows.subset(np.arange(span.start, span.stop))) - means
+        factor = np.linalg.qr(np.vstack([factor, block * system.roots[span, None]]), mode="r")
+    is_regular = (factor.diagonal() ** 2 > _LEAST_PIVOT**3 * diagonal).all()
+    return (factor, True) if is_regular else (None, False)
+
+
+def _normal_gram(system: System, rows: StoredRows, matrix: Floats | None) -> Gram:
+    width = rows.n_columns
+    if matrix is not None:
         return PrecomputedGram(matrix, np.arange(width), rows.team)
     X = rows.to_matrix()
     if sp.issparse(X):
