@@ -92,7 +92,7 @@ class Perceptron(ClassifierMixin, KernelModel):
         Whether each pass takes the rows in a new order.
     random_state : int, RandomState or None, default=0
     eta0 : float, default=1.0
-        The size of an update. It scales the outputs and changes no prediction.
+        The size of an update. It only scales the outputs.
     class_weight : dict or "balanced", default=None
         Multiplies the updates from each class's rows.
     cache_size, verbose, n_jobs, time_limit
@@ -230,7 +230,7 @@ class Perceptron(ClassifierMixin, KernelModel):
         rows = np.flatnonzero(labels.weights)
         n_outputs = len(labels.classes) - (len(labels.classes) == 2)
         outputs = labels.codes[rows] - (n_outputs == 1)
-        lesson = Lesson(outputs, self.eta0 * labels.weights[rows], bool(self.fit_intercept))
+        lesson = Lesson(outputs, labels.weights[rows], bool(self.fit_intercept))
         seed, history = (
             (learnt.seed, learnt.history) if learnt else (seed_of(self.random_state), [])
         )
@@ -246,7 +246,9 @@ class Perceptron(ClassifierMixin, KernelModel):
             raise ValueError("X or the weights are so large that the updates overflow.")
         if formula != formulas.LINEAR:
             state, vectors = self._keep_mistaken(X, rows, state, learnt)
-        weights, intercepts = state.mean() if self.average else state.last()
+        # Scaled only now, since other steps would round ties differently and learn another model.
+        unscaled = state.mean() if self.average else state.last()
+        weights, intercepts = (self.eta0 * each for each in unscaled)
         self._expansion = _expansion(formula, vectors, weights, intercepts)
         if vectors is not None:
             self.dual_coef_ = weights
@@ -322,7 +324,7 @@ def _expansion(formula: Any, vectors: Any, weights: Floats, intercepts: Floats) 
 def _stacked(first: Any, second: Any) -> Any:
     if sp.issparse(first) or sp.issparse(second):
         return sp.vstack([sp.csr_array(first), sp.csr_array(second)])
-    if hasattr(first, "iloc"):
+    if hasattr(first, "iloc") and hasattr(second, "iloc"):
         import pandas  # whoever passed a table has it
 
         return pandas.concat([first, second])
