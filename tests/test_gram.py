@@ -10,6 +10,7 @@ from widemargin import formulas
 from widemargin.gram.base import FLOAT32, FLOAT64
 from widemargin.gram.build import build_gram
 from widemargin.gram.cache import CachedGram
+from widemargin.gram.quantised import quantised_gram
 from widemargin.gram.repeated import RepeatedGram
 from widemargin.kernels import Chi2, Gaussian, Laplace, Linear, Polynomial, Sigmoid
 from widemargin.rows.survey import survey
@@ -103,3 +104,18 @@ def test_repeated_rows_and_columns():
     sums = np.zeros((1, 2 * N))
     gram.accumulate(np.array([4, 9, 4]), np.array([[1.0, 2.0, 3.0]]), twice, sums)
     assert_allclose(sums[0], [4, 2] @ oracle.rbf(X[[4, 9]], X[twice], 0.2))
+
+
+@pytest.mark.parametrize("kernel", [Gaussian(0.02), Laplace(0.1)], ids=repr)
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+def test_quantised_rows(kernel, dtype):
+    X = (np.random.default_rng(0).integers(0, 256, (1000, 131)) / 255 - 0.5).astype(dtype)
+    rows, columns = np.arange(0, 1000, 13), np.arange(900, 1000)
+    gram = quantised_gram(kernel.formula(), X, Team(2))
+    mismatch = gram.block(rows, columns)[:, :100] - oracle.kernel_matrix(
+        kernel, X[rows], X[columns]
+    )
+    assert np.abs(mismatch).max() <= 2 * gram.rounding().error[0] < 1e-6
+    for stray in 1e-4, -0.6, 1e9:  # in a row that the sample skips
+        X[1, 1] = stray
+        assert quantised_gram(kernel.formula(), X, Team(2)) is None

@@ -1,6 +1,7 @@
 """Every form of input gives the same model, and bad input names its cause."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import oracle
@@ -110,7 +111,7 @@ def test_sparse_column_of_unix_times(fill):
     assert_allclose(model.decision_function(rows), want + model.intercept_, atol=1e-4)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [*MODELS, partial(SVC, kernel="linear")])
 def test_wide_sparse_input_stays_sparse(model):
     wide = sp.random_array((600, 1_000_000), density=2e-5, rng=0, format="csr")
     labels = np.arange(600) % 2

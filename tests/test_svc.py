@@ -187,3 +187,12 @@ def test_bounds_of_a_large_fit_hold_in_float64(C, tol):
     proof = model.certificate_
     assert dual * (1 - 2e-5) <= proof.dual <= dual * (1 + 1e-12)
     assert primal * (1 - 1e-9) <= proof.primal <= primal * (1 + 1e-4)
+
+
+def test_certificate_holds_on_images():
+    X, y = clusters(1200, n_features=300, spacing=3)
+    X = np.clip(np.round(128 + 50 * X), 0, 255)
+    model = SVC(C=10, gamma=1e-6).fit(X, y)
+    violation = oracle.svc_violation(model, oracle.rbf(X, X, 1e-6), y)
+    assert model.certificate_.kkt_violation == pytest.approx(violation, abs=model.tol / 10)
+    assert violation <= model.tol

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 # Measures between two rows. Plain integers, since compiled loops branch on them.
 DOT, SQUARED_DISTANCE, L1_DISTANCE, CHI2_DISTANCE = range(4)
+LEVEL_DISTANCE = 4  # the squared distance between rows of 16-bit integers, packed in pairs
 # Maps of a measure m: (γm + c)^degree, exp(−γm), exp(−γ√m) and tanh(γm + c).
 POWER, DECAY, ROOT_DECAY, TANH = range(4)
 

@@ -52,7 +52,8 @@ class Expansion:
         """Join `finish` of the outputs, of shape (n_outputs, n_rows), over batches of rows."""
         check_domain(self.formula, X)
         n_rows, n_outputs = count_rows(X), len(self.intercepts)
-        is_plain = self.is_lifted or (self.formula == LINEAR and not sp.issparse(self.vectors))
+        is_plain = self.is_lifted or self.formula == LINEAR
+        by_column = self.vectors.T.tocsr() if is_plain and sp.issparse(self.vectors) else None
         gram = None if is_plain else self._gram
 
         def evaluate_batch(batch: slice) -> NDArray[Any]:
@@ -62,12 +63,13 @@ class Expansion:
             if self.is_lifted:
                 with np.errstate(over="ignore", invalid="ignore"):  # reported below
                     rows = polynomial_features(self.formula, rows)
-            if is_plain:
+            if by_column is not None:
+                products = rows @ by_column
+                outputs += (products.toarray() if sp.issparse(products) else products).T
+            elif is_plain:
                 outputs += StoredRows.of(rows, team).times(self.vectors)
             elif gram is not None:
                 crossed = gram.against(rows, team)
-                if self.formula == LINEAR:
-                    outputs += crossed.block(np.arange(n_outputs), columns)[:, : len(columns)]
                 for part in self.parts:
                     sums = outputs[part.outputs]
                     crossed.accumulate(part.vectors, part.weights, columns, sums)
@@ -97,7 +99,7 @@ class Expansion:
         summary = survey(vectors, np.ones(count), team)
         if count <= _SMALL_MODEL or not self.tolerance or not is_bounded(formula):
             return build_gram(formula, vectors, summary, FLOAT64, team)
-        fast, exact = build_grams(formula, vectors, summary, team)
+        fast, exact = build_grams(formula, vectors, summary, team, predicts=True)
         size, error = fast.rounding()
         masses = np.zeros(len(self.intercepts))
         for part in self.parts:

@@ -21,6 +21,7 @@ from widemargin.gram.base import FLOAT32, FLOAT64, Gram, Grams
 from widemargin.gram.combined import CombinedGram
 from widemargin.gram.compiled import CompiledGram
 from widemargin.gram.deferred import DeferredGram
+from widemargin.gram.quantised import quantised_gram
 from widemargin.gram.supplied import FunctionGram, PrecomputedGram
 from widemargin.rows.packing import Layout, choose_layout
 from widemargin.rows.survey import Survey
@@ -66,15 +67,25 @@ def origin_of(survey: Survey) -> Floats:
 
 
 def build_grams(
-    formula: Formula, X: Any, survey: Survey | None, team: Team, centred: bool = False
+    formula: Formula,
+    X: Any,
+    survey: Survey | None,
+    team: Team,
+    centred: bool = False,
+    predicts: bool = False,
 ) -> Grams:
-    """The kernel matrix in float64, with a float32 twin where that can be trusted."""
+    """The kernel matrix in float64, with a float32 twin where that can be trusted.
+
+    Only if it `predicts` can the twin be set `against` new rows.
+    """
     build = partial(build_gram, formula, survey=survey, dtype=FLOAT64, team=team, centred=centred)
     is_foreign = isinstance(X, np.ndarray) and not (X.dtype == FLOAT64 and X.flags.c_contiguous)
     exact = DeferredGram(build, X, team) if survey and is_foreign else build(X)
     if survey is None or not _suits_float32(formula, survey):
         return Grams(exact, exact)
-    fast = build_gram(formula, X, survey, FLOAT32, team, centred)
+    is_full = not (predicts or choose_layout(survey, centred=False).n_sparse)
+    fast = quantised_gram(formula, X, team) if is_full else None
+    fast = fast or build_gram(formula, X, survey, FLOAT32, team, centred)
     size, error = fast.rounding()
     in_range = 1 / _FLOAT32_RANGE < size.max() < _FLOAT32_RANGE and np.isfinite(error).all()
     return Grams(fast if in_range else exact, exact)

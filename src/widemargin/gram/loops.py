@@ -17,6 +17,7 @@ from widemargin.formulas import (
     DECAY,
     DOT,
     L1_DISTANCE,
+    LEVEL_DISTANCE,
     POWER,
     ROOT_DECAY,
     SQUARED_DISTANCE,
@@ -39,6 +40,8 @@ def _add_column(measure: int | np.intp, total: Any, x: Any, z: Any) -> Any:
     """Distances come from differences, never from norms, which would cancel."""
     if measure == DOT:
         return simd.fma(x, z, total)
+    if measure == LEVEL_DISTANCE:
+        return simd.add_squared_differences(total, z, x)
     step = z - x
     if measure == SQUARED_DISTANCE:
         return simd.fma(step, step, total)
@@ -112,6 +115,8 @@ def _apply_map(term: Term, values: Values, count: int) -> None:
     lanes, rate = simd.lanes(zero), -term.gamma * _LOG2_E
     for at in range(0, count * lanes, lanes):
         value = simd.load(values, at, zero)
+        if term.measure == LEVEL_DISTANCE:
+            value = simd.from_integer_bits(value)
         if term.map == DECAY:
             value = simd.exp2(value * rate)
         elif term.map == ROOT_DECAY:
@@ -229,6 +234,8 @@ def sweep(
             # A constant measure lets the compiler take the choice out of the inner loop.
             if measure == SQUARED_DISTANCE:
                 _measure_dense(np.intp(SQUARED_DISTANCE), left.dense, width, chunk, panel, values)
+            elif measure == LEVEL_DISTANCE:
+                _measure_dense(np.intp(LEVEL_DISTANCE), left.dense, width, chunk, panel, values)
             elif measure == DOT:
                 _measure_dense(np.intp(DOT), left.dense, width, chunk, panel, values)
             else:

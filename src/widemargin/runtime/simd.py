@@ -179,6 +179,34 @@ def exp2(_: Any, x: Any) -> Any:
     return _lanewise(emit, x)
 
 
+@intrinsic
+def add_squared_differences(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """The lanes' bits are read as integers: 32-bit sums in `total`, and 16-bit ones in a and b."""
+    count = total.lanes * total.dtype.bitwidth // 32
+    shorts, longs = (ir.VectorType(ir.IntType(bits), 2 * count) for bits in (16, 32))
+
+    def emit(builder: Any, total: Any, a: Any, b: Any) -> Any:
+        steps = builder.sub(builder.bitcast(a, shorts), builder.bitcast(b, shorts))
+        squares = builder.mul(builder.sext(steps, longs), builder.sext(steps, longs))
+        even, odd = (
+            _shuffle(builder, squares, squares, list(range(first, 2 * count, 2)))
+            for first in (0, 1)
+        )
+        sums = builder.add(builder.bitcast(total, even.type), builder.add(even, odd))
+        return builder.bitcast(sums, total.type)
+
+    return _lanewise(emit, total, a, b)
+
+
+@intrinsic
+def from_integer_bits(_: Any, vector: Any) -> Any:
+    """The values of the integers whose bits the lanes hold."""
+    integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
+    return _lanewise(
+        lambda builder, bits: builder.sitofp(builder.bitcast(bits, integers), bits.type), vector
+    )
+
+
 def _reduction(combine: Callable[..., Any], vector: Vector) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value = values[0]
