@@ -61,9 +61,11 @@ def _best_time(action, pipe):
 def compete(contestant, case, folder, pipe):
     """Send None as each timed run starts, its seconds as it ends, and lastly a `Timing`."""
     warnings.simplefilter("ignore")
+    kind = getattr(importlib.import_module(contestant.module), case.estimator, None)
+    if kind is None:  # not every peer has every model
+        return
     data = load(case, folder)
     X, X_test = (each.astype(contestant.dtype, copy=False) for each in (data.X, data.X_test))
-    kind = getattr(importlib.import_module(contestant.module), case.estimator)
     model = kind(**case.params, **contestant.params)
     if contestant == OURS or case.action != "fit":
         model.fit(X, data.y).predict(X_test)  # compiles all that will be used
