@@ -14,7 +14,8 @@ from widemargin import checks
 from widemargin.checks import LARGEST_SIZE
 from widemargin.estimators.common import RANDOM_STATE, RUN_RULES, warn_if_stopped
 from widemargin.rows.stored import StoredRows, arrange, far_origin
-from widemargin.runtime.arrays import Floats, Matrix
+from widemargin.rows.survey import CHUNK_VALUES
+from widemargin.runtime.arrays import Floats, Indices, Matrix, spans
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
@@ -62,7 +63,8 @@ class LinearMachine(BaseEstimator):
 
     def _check_rows(self, X: Any, reset: bool) -> Matrix:
         """Values that are not finite show up in the first pass over the rows, which saves one."""
-        X = validate_data(self, X, reset=reset, ensure_all_finite=False, **checks.ROW_FORMAT)
+        form = checks.ROW_FORMAT if reset else checks.lean_row_format(X)
+        X = validate_data(self, X, reset=reset, ensure_all_finite=False, **form)
         return checks.canonical(X)
 
     def _check_finite(self, X: Matrix) -> None:
@@ -72,7 +74,8 @@ class LinearMachine(BaseEstimator):
         """Return each output's w and b, and set the attributes that tell how the fit went."""
         tol, max_rounds = float(self.tol), math.inf if self.max_iter < 0 else self.max_iter
         monitor = Monitor(type(self).__name__, len(tasks), tol, self.time_limit, bool(self.verbose))
-        kept = np.flatnonzero(weights != 0)
+        kept, width = np.flatnonzero(weights != 0), X.shape[1]
+        X, columns = _without_empty_columns(X)
         # Only an unpenalised intercept can absorb a shift of the columns.
         origin = far_origin(X, kept) if self._scaling == math.inf else None
         with monitor, Team(self.n_jobs) as team, single_threaded_blas():
@@ -98,7 +101,13 @@ class LinearMachine(BaseEstimator):
         theta = np.vstack(thetas)
         coef = np.ascontiguousarray(theta[:, : X.shape[1]])
         intercepts = theta[:, X.shape[1] :].sum(axis=1)
-        return coef, intercepts if origin is None else intercepts - (coef * origin).sum(axis=1)
+        if origin is not None:
+            intercepts -= (coef * origin).sum(axis=1)
+        if columns is None:
+            return coef, intercepts
+        whole = np.zeros((len(coef), width))
+        whole[:, columns] = coef
+        return whole, intercepts
 
     def _evaluate(self, X: Any) -> Floats:
         """The outputs, of shape (n_outputs, n_rows)."""
@@ -109,9 +118,34 @@ class LinearMachine(BaseEstimator):
         if coef.shape[1:] != X.shape[1:]:  # users set coef_, and the compiled loops trust it
             raise ValueError(f"coef_ has shape {coef.shape}, but X has {X.shape[1]} features.")
         with Team(self.n_jobs) as team:
-            outputs = StoredRows.of(X, team).times(coef)
+            outputs = _products(X, coef, team)
         outputs += np.reshape(self.intercept_, (-1, 1))
         if not np.isfinite(outputs).all():
             self._check_finite(X)
             raise ValueError("X holds values so large that the predictions overflow.")
         return outputs
+
+
+def _without_empty_columns(X: Matrix) -> tuple[Matrix, Indices | None]:
+    """X, and which columns are left if any were dropped. Their weights would be 0 anyway."""
+    if not sp.issparse(X) or not 0 < X.nnz < 2 * X.shape[1]:  # else the entries cost far more
+        return X, None
+    is_used = np.zeros(X.shape[1], np.bool_)
+    is_used[X.indices] = True
+    columns = np.flatnonzero(is_used)
+    renamed = np.empty(X.shape[1], X.indices.dtype)
+    renamed[columns] = np.arange(len(columns))
+    return sp.csr_array((X.data, renamed[X.indices], X.indptr), (X.shape[0], len(columns))), columns
+
+
+def _products(X: Matrix, coef: Floats, team: Team) -> Floats:
+    """coef Xᵀ. Rows that cannot be read where they lie are converted a batch at a time."""
+    if sp.issparse(X) or (X.dtype == np.float64 and X.flags.c_contiguous):
+        return StoredRows.of(X, team).times(coef)
+    outputs = np.empty((len(coef), len(X)))
+
+    def fill(span: slice) -> None:
+        outputs[:, span] = StoredRows.of(X[span], team).times(coef)
+
+    team.map(fill, spans(len(X), CHUNK_VALUES / X.shape[1]))
+    return outputs

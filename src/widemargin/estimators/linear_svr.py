@@ -65,11 +65,13 @@ class LinearSVR(RegressorMixin, LinearMachine):
             X = self._check_rows(X, reset=True)
             weights = checks.check_weights(sample_weight, X.shape[0])
             targets = column_or_1d(checks.check_targets(y, weights), warn=True)[weights != 0]
-            level = float(np.median(targets)) if self._scaling == math.inf else 0.0
+            level = 0.0
+            if self._scaling == math.inf:
+                targets, level = _levelled(targets, float(self.epsilon))
 
             def task(rows: StoredRows, costs: Floats, budget: Budget) -> Ending:
                 squared = self.loss == "squared_epsilon_insensitive"
-                loss = problems.tube(targets - level, costs, float(self.epsilon), squared)
+                loss = problems.tube(targets, costs, float(self.epsilon), squared)
                 if self.epsilon:
                     rows = rows.subset(np.tile(np.arange(rows.n_rows), 2))
                 return solve(rows, loss, self._scaling, budget)
@@ -81,3 +83,17 @@ class LinearSVR(RegressorMixin, LinearMachine):
     def predict(self, X: Any) -> Floats:
         """wᵀx + b."""
         return self._evaluate(X)[0]
+
+
+def _levelled(targets: Floats, epsilon: float) -> tuple[Floats, float]:
+    """The targets less a level, which a free intercept absorbs, and that level.
+
+    If a flat tube can hold them all, the optimum is 0, and no relative gap closes short of it. So
+    the level is then the middle of that tube, where the search starts.
+    """
+    low, high = float(targets.min()), float(targets.max())
+    if high - low > 2 * epsilon:
+        level = float(np.median(targets))
+        return targets - level, level
+    level = low / 2 + high / 2
+    return np.clip(targets - level, -epsilon, epsilon), level  # only rounding is clipped
