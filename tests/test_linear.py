@@ -1,5 +1,7 @@
 """LinearSVC and LinearSVR reach their optimum, and say how close they are."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -189,3 +191,73 @@ def test_l1_zeros_are_exact_and_are_the_right_ones():
     assert 2 <= np.count_nonzero(w) < 100
     assert_allclose(pull[w != 0], np.sign(w[w != 0]), atol=1e-8)
     assert np.abs(pull[w == 0]).max() <= 1
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+@pytest.mark.parametrize("slack", [0, 1])
+def test_free_intercept_finds_the_flat_tube_that_holds_every_target(loss, slack):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(700, 6)), rng.exponential(size=700)
+    model = LinearSVR(epsilon=np.ptp(y) / 2 + slack, intercept_scaling=np.inf, loss=loss).fit(X, y)
+    assert model.certificate_.primal == model.certificate_.duality_gap == 0
+    assert_array_equal(model.coef_, 0)
+    assert_allclose(model.intercept_, (y.min() + y.max()) / 2)
+
+
+@each_model
+@pytest.mark.parametrize("scaling", [1e5, 1e15, 1e300])
+def test_huge_intercept_scaling_is_nearly_a_free_intercept(model, scaling):
+    X, y = data_for(model, 15, 60)
+    free = clone(model).set_params(intercept_scaling=np.inf).fit(X + 1, y)
+    model = clone(model).set_params(intercept_scaling=scaling).fit(X + 1, y)
+    assert model.certificate_.converged
+    optimum = Definition(free, X + 1, y).optimum()
+    assert_allclose(model.certificate_.dual, optimum, rtol=1e-8 + 10 / scaling)
+
+
+def test_columns_far_from_zero_at_large_c():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(300, 140))
+    y = X[:, 0] + 0.5 * rng.normal(size=300) > 0
+    X += 10 ** rng.uniform(0, 4, 140)
+    model = LinearSVC(loss="hinge", C=1e4).fit(X, y)
+    assert_certified(model, X, y)
+    optimum = Definition(model, X @ np.linalg.svd(X)[2].T, y).optimum()
+    assert_allclose(model.certificate_.primal, optimum, rtol=model.tol)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_nearly_equal_columns_of_unix_times(loss):
+    rng = np.random.default_rng(0)
+    starts, waits = 1.7e9 + 3e7 * rng.random(500), rng.exponential(size=500)
+    X, y = np.c_[starts, starts + 10 * waits], waits > 1
+    model = LinearSVC(loss=loss).fit(X, y)
+    assert model.certificate_.converged
+    assert model.score(X, y) > 0.99
+    turned = np.c_[X[:, 0] + X[:, 1], X[:, 1] - X[:, 0]] / np.sqrt(2)
+    assert_allclose(model.certificate_.primal, Definition(model, turned, y).optimum(), rtol=1e-4)
+
+
+def test_joint_fit_of_wide_ill_conditioned_rows():
+    """Classes × columns is too many for a factor. The same rows in their own span are not."""
+    rng = np.random.default_rng(16)
+    narrow, y = rng.normal(size=(60, 12)) * np.logspace(2, -2, 12), np.arange(60) % 4
+    X = narrow @ np.linalg.qr(rng.normal(size=(1600, 12)))[0].T
+    model = LinearSVC(multi_class="crammer_singer", C=10, max_iter=40).fit(X, y)
+    assert_certified(model, X, y)
+    assert_allclose(model.certificate_.primal, Definition(model, narrow, y).optimum(), rtol=1e-6)
+
+
+@each_model
+def test_empty_columns_cost_only_their_place_in_coef(model):
+    X, y = data_for(model, 17, 40)
+    columns = np.array([0, 5, 70_000, 2**20 - 2])
+    wide = sp.csr_array((X.ravel(), np.tile(columns, 40), 4 * np.arange(41)), (40, 2**20))
+    expected = clone(model).fit(X, y).coef_
+    tracemalloc.start()
+    coef = clone(model).fit(wide, y).coef_
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * coef.nbytes
+    assert_allclose(coef[..., columns], expected, atol=1e-8)
+    assert np.count_nonzero(coef) == np.count_nonzero(expected)

@@ -3,6 +3,7 @@
 import pickle
 import signal
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -81,6 +82,29 @@ def test_limits_warn_and_leave_an_honest_certificate(model, limit):
     assert model.n_iter_ == 1
     assert certificate.dual <= optimum <= certificate.primal
     assert_allclose(Definition(model, X, y).objective_of(model), certificate.primal)
+
+
+@each_model
+def test_no_rounds_leave_the_model_at_zero(model):
+    X, y = data_for(model, 3, 60)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = clone(model).set_params(max_iter=0).fit(X, y)
+    assert model.n_iter_ == 0
+    assert_array_equal(model.coef_, 0)
+    assert_allclose(Definition(model, X, y).objective_of(model), model.certificate_.primal)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_prediction_does_not_convert_all_rows_at_once(order):
+    X = np.random.default_rng(0).integers(0, 256, (60_000, 300), np.uint8).copy(order)
+    model = LinearSVC(n_jobs=2).fit(X[:50], np.arange(50) % 2)
+    expected = model.decision_function(X[::100].astype(float))
+    tracemalloc.start()
+    decisions = model.decision_function(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes
+    assert_array_equal(decisions[::100], expected)
 
 
 def test_unreachable_tolerance_ends_with_a_warning():

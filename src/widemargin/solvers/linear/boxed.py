@@ -116,15 +116,17 @@ def _disagreement(
     return value, max(gap, 0.0), violation
 
 
-def balanced(model: Model, loss: Loss, point: Point) -> Point:
-    """The point with β's sums at the totals that unpenalised intercepts demand.
+def balanced(model: Model, loss: Loss, point: Point, totals: Floats | None = None) -> Point:
+    """The point with β's sums at the totals that loose intercepts demand: their penalty's slopes.
 
-    Only such a β bounds the optimum. The free variables take up the difference if they can.
+    Only such a β bounds the optimum usefully. The free variables make it up if they can.
     """
-    if model.offsets.ridge:
+    if not model.offsets.is_loose:
         return point
-    beta = point.beta
-    for group, total in zip(model.offsets.groups, model.offsets.totals, strict=True):
+    if totals is None:
+        totals = model.offsets.ridge * point.theta[model.width :] + model.offsets.totals
+    beta, is_met = point.beta, True
+    for group, total in zip(model.offsets.groups, totals, strict=True):
         own, lower, upper = beta[group], loss.lower[group], loss.upper[group]
         lack = total - float(own.sum())
         if abs(lack) <= 1e-14 * np.abs(own).sum():
@@ -132,10 +134,13 @@ def balanced(model: Model, loss: Loss, point: Point) -> Point:
         room = np.minimum(upper - own if lack > 0 else own - lower, np.abs(own) + abs(lack))
         free_room = room * ((lower < own) & (own < upper))
         room = free_room if free_room.sum() >= abs(lack) else room
+        is_met &= bool(room.sum() >= abs(lack))
         if room.any():
             beta = beta.copy()
             beta[group] = np.clip(own + lack / room.sum() * room, lower, upper)
-    if beta is point.beta:
-        return point
-    pull = point.pull + model.design.transposed_times(beta - point.beta)
-    return point._replace(beta=beta, pull=pull)
+    if beta is not point.beta:
+        pull = point.pull + model.design.transposed_times(beta - point.beta)
+        point = point._replace(beta=beta, pull=pull)
+    if is_met and model.offsets.scaling < np.inf:  # it would magnify the rounding of the sums
+        point = point._replace(pull=np.concatenate([point.pull[: model.width], totals]))
+    return point

@@ -5,14 +5,16 @@ Arrays have a row for each class. In the dual, each data row has one β for each
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from widemargin.rows.stored import StoredRows
-from widemargin.runtime.arrays import Floats, Indices, sums_by
+from widemargin.runtime.arrays import Floats, Indices, spans, sums_by
 from widemargin.runtime.monitor import Monitor
 from widemargin.solvers.linear import coordinates
+from widemargin.solvers.linear.axes import search_in_any_axes
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.joint_loops import project_rows, sweep_rows
 from widemargin.solvers.linear.newton import ProximalNewton
@@ -21,22 +23,22 @@ from widemargin.solvers.linear.problems import (
     Disagreement,
     Ending,
     Model,
-    Offsets,
     Point,
     Verdict,
 )
 from widemargin.solvers.linear.solve import CUSHION, SMALL, gap_verdict, run_in_turn
 from widemargin.solvers.linear.systems import Hessian, Map, factor_cost, inverse_of
 
+_STRIP = 128  # rows of a matrix that are worked on together, to stay in the cache
+
 
 def solve_jointly(
     rows: StoredRows, codes: Indices, costs: Floats, intercept_scaling: float | None, budget: Budget
 ) -> Ending:
-    model = Model(rows, Offsets.single(rows.n_rows, intercept_scaling))
     linear = (np.arange(codes.max() + 1)[:, None] == codes).astype(np.float64)
-    caps = linear * costs
+    caps, cushioned = linear * costs, (1 + CUSHION) * linear
 
-    def judge(point: Point) -> Verdict:
+    def judge(model: Model, point: Point) -> Verdict:
         excess = point.gradient - CUSHION * linear
         excess -= excess.min(axis=0)
 
@@ -46,25 +48,34 @@ def solve_jointly(
 
         return gap_verdict(model, point, _balanced(model, codes, point), measure, 1.0, budget.tol)
 
-    search = _JointNewton(model, (1 + CUSHION) * linear, caps, budget)
-    point = search.point_at(np.zeros((len(caps), model.design.n_columns)), np.zeros(caps.shape))
-    sweep = None
-    if rows.n_rows > SMALL and coordinates.suits(rows, len(caps)):
-        sweep = _joint_sweep(rows, codes, costs, len(caps))
-    return run_in_turn(model, rows, point, sweep, search, search.first_smoothing(2), judge, budget)
+    def search(model: Model, rows: StoredRows) -> Ending:
+        newton = _JointNewton(model, cushioned, caps, budget)
+        point = newton.point_at(np.zeros((len(caps), model.design.n_columns)), np.zeros(caps.shape))
+        sweep, smoothing = None, newton.first_smoothing(2)
+        if rows.n_rows > SMALL and coordinates.suits(rows, len(caps)):
+            sweep = _joint_sweep(rows, codes, costs, len(caps))
+        own_judge = partial(judge, model)
+        return run_in_turn(model, rows, point, sweep, newton, smoothing, own_judge, budget)
+
+    return search_in_any_axes(rows, intercept_scaling, cushioned, search, judge, budget)
 
 
 def _balanced(model: Model, codes: Indices, point: Point) -> Point:
-    """Unpenalised intercepts need each class's β to sum to 0. Shrink each class's rows to suit.
+    """Loose intercepts need each class's β to sum to 0. Shrink each class's rows to suit.
 
     `flows` generates a Markov chain, so the projection of ones on its null space is not negative.
     """
-    if model.offsets.ridge:
+    if not model.offsets.is_loose:
         return point
+    slopes = model.offsets.ridge * point.theta[:, -1]
+    if np.linalg.norm(point.pull[:, -1] - slopes) < np.linalg.norm(slopes):
+        return point  # its sums are nearer than 0 to what the penalty asks for
     flows = np.array([sums_by(codes, own) for own in point.beta])
     shares = 1 - np.linalg.lstsq(flows, flows.sum(axis=1), rcond=1e-12)[0]
     beta = point.beta * (np.maximum(shares, 0) / shares.max())[codes]
-    return point._replace(beta=beta, pull=model.design.transposed_times(beta))
+    pull = model.design.transposed_times(beta)
+    pull[:, -1] = 0  # or the scaling would magnify the rounding of the sums
+    return point._replace(beta=beta, pull=pull)
 
 
 class _JointNewton(ProximalNewton):
@@ -120,7 +131,7 @@ class _JointHessian(Hessian):
         self, is_free: NDArray[np.bool_], gains: Floats, target: Floats, accuracy: float
     ) -> Floats:
         counts = is_free.sum(axis=0)
-        places = np.flatnonzero(counts > 1)
+        self._places = places = np.flatnonzero(counts > 1)
         self._rows, self._is_free = self._design.subset(places), is_free.take(places, axis=1)
         self._gains, self._counts = gains[places], counts[places]
         product_cost = self._rows.row_cost * (self._is_free.size + self._counts.sum())
@@ -140,9 +151,28 @@ class _JointHessian(Hessian):
     def _direct_method(self) -> tuple[float, Map]:
         n_pairs = float((self._counts * (self._counts - 1)).sum()) / 2
         order = len(self._is_free) * self._rows.n_columns
-        return factor_cost(order) + n_pairs * self._rows.outer_cost, self._solve_directly
+        by_columns = factor_cost(order) + n_pairs * self._rows.outer_cost
+        n_variables = int((self._counts - 1).sum())
+        by_rows = self._cost_by_rows(self._rows, self._gains, n_variables, by_columns)
+        if by_rows < by_columns:
+            return by_rows, self._solve_by_rows
+        return by_columns, self._solve_by_columns
 
-    def _solve_directly(self, target: Floats) -> Floats:
+    def _solve_by_rows(self, target: Floats) -> Floats:
+        rows, (owners, contrasts) = self._rows, _contrasts(self._is_free)
+        matrix = self._free_gram(rows, self._places).take(owners, axis=0).take(owners, axis=1)
+        for span in spans(len(owners), _STRIP):
+            matrix[span, : span.stop] *= contrasts[:, span].T @ contrasts[:, : span.stop]
+        inverse = inverse_of(matrix, 1 / self._gains[owners])
+        firsts = owners.searchsorted(np.arange(rows.n_rows))
+
+        def correction(v: Floats) -> Floats:
+            amounts = inverse((rows.times(v)[:, owners] * contrasts).sum(axis=0))
+            return rows.transposed_times(np.add.reduceat(amounts * contrasts, firsts, axis=1))
+
+        return self._solve_by_woodbury(target, correction)
+
+    def _solve_by_columns(self, target: Floats) -> Floats:
         n_classes, width = target.shape
         blocks = np.zeros((n_classes, width, n_classes, width))
         weights = self._gains / self._counts
@@ -158,6 +188,18 @@ class _JointHessian(Hessian):
         common = matrix.diagonal().reshape(target.shape).mean(axis=0) / n_classes
         blocks[:, np.arange(width), :, np.arange(width)] += common[:, None, None]
         return inverse_of(matrix, np.tile(self._ridge, n_classes))(target)
+
+
+def _contrasts(is_free: NDArray[np.bool_]) -> tuple[Indices, Floats]:
+    """Helmert's orthonormal basis of the ways each row's β can move: the rows, and the vectors.
+
+    Each vector sets one free class against all the free classes before it.
+    """
+    earlier = is_free.cumsum(axis=0) - 1
+    owners, classes = np.nonzero((is_free & (earlier > 0)).T)
+    counts, every = earlier[classes, owners], np.arange(len(is_free))[:, None]
+    vectors = (is_free[:, owners] & (every < classes)) - counts * (every == classes)
+    return owners, vectors / np.sqrt(counts * (counts + 1))
 
 
 def _joint_sweep(

@@ -32,7 +32,7 @@ def solve_lasso(
     may_leave = ~chosen
     verdict, smoothing, tol = lasso.assess(point, budget.tol), math.inf, math.inf
     is_polishing = rows.n_rows <= SMALL
-    stop: Stop | None = None
+    stop = None if budget.has_rounds else Stop.MAX_ITER
     while stop in (None, Stop.PRECISION) and (is_polishing or not verdict.certificate.converged):
         strain = np.where(chosen, 0, np.abs(point.pull))
         wanted = np.flatnonzero(strain > (1 if len(strain) > _FIRST_COLUMNS else 0))
@@ -70,7 +70,10 @@ class _Lasso:
     def assess(self, point: Point, tol: float, columns: Indices | slice = slice(None)) -> Verdict:
         """The certificate over these columns. β bounds the optimum once shrunk to be feasible."""
         loss = self._loss
-        theta, beta, gradient, pull = balanced(self._model, loss, point)
+        tail = slice(self._model.width, None)
+        price, b = self._prices[tail], point.theta[tail]
+        totals = np.where(b, price * np.sign(b), np.clip(point.pull[tail], -price, price))
+        theta, beta, gradient, pull = balanced(self._model, loss, point, totals)
         theta, pull, prices = theta[columns], pull[columns], self._prices[columns]
         value = disagreement(loss, beta, gradient).loss
         primal = float(prices @ np.abs(theta)) + value

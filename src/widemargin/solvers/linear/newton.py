@@ -59,10 +59,7 @@ class ProximalNewton(ABC):
     def _beta(self) -> Floats: ...
 
     def point_at(self, theta: Floats, beta: Floats) -> Point:
-        design = self._model.design
-        gradient = self._linear - design.times(theta) if theta.any() else self._linear
-        pull = design.transposed_times(beta) if beta.any() else np.zeros_like(theta)
-        return Point(theta, beta, gradient, pull)
+        return self._model.point_at(self._linear, theta, beta)
 
     def first_smoothing(self, band: float, softness: float = 0.0) -> float:
         """`band`, or more where the costs are so high that the problem would start out stiff."""

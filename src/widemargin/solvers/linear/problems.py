@@ -13,6 +13,8 @@ from widemargin.runtime.monitor import Monitor
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.outcome import Certificate, Stop
 
+_LOOSE_SCALING = 1e4
+
 
 class Loss(NamedTuple):
     """Σᵢ max { βᵢgᵢ − ½qᵢβᵢ² : lowerᵢ ≤ βᵢ ≤ upperᵢ }, where g = p − the model's values."""
@@ -65,6 +67,11 @@ class Offsets:
         return min(1 / self.scaling, 1e100) ** 2
 
     @property
+    def is_loose(self) -> bool:
+        """Whether b is penalised so lightly that a bound needs β's sums to be exact."""
+        return self.scaling >= _LOOSE_SCALING
+
+    @property
     def groups(self) -> list[slice]:
         return list(map(slice, self.edges, self.edges[1:]))
 
@@ -83,6 +90,11 @@ class Model:
     def residual(self, theta: Floats, pull: Floats) -> Floats:
         """The objective's gradient in θ, where `pull` is the design's transpose times β."""
         return self.ridge * theta + self.tilt - pull
+
+    def point_at(self, linear: Floats, theta: Floats, beta: Floats) -> "Point":
+        gradient = linear - self.design.times(theta) if theta.any() else linear
+        pull = self.design.transposed_times(beta) if beta.any() else np.zeros_like(theta)
+        return Point(theta, beta, gradient, pull)
 
     def penalty(self, theta: Floats) -> float:
         return float(np.vdot(theta, self.ridge * theta / 2 + self.tilt))
@@ -137,8 +149,12 @@ class Budget:
         self.monitor.report(self, distance)
         return self.limit_met()
 
+    @property
+    def has_rounds(self) -> bool:
+        return self.rounds < self.max_rounds
+
     def limit_met(self) -> Stop | None:
-        if self.rounds >= self.max_rounds:
+        if not self.has_rounds:
             return Stop.MAX_ITER
         return Stop.TIME_LIMIT if self.monitor.out_of_time() else None
 

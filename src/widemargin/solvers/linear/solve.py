@@ -10,6 +10,7 @@ import numpy as np
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats
 from widemargin.solvers.linear import coordinates
+from widemargin.solvers.linear.axes import search_in_any_axes
 from widemargin.solvers.linear.boxed import BoxedNewton, balanced, disagreement
 from widemargin.solvers.linear.newton import Judge, ProximalNewton
 from widemargin.solvers.linear.problems import (
@@ -18,13 +19,12 @@ from widemargin.solvers.linear.problems import (
     Ending,
     Loss,
     Model,
-    Offsets,
     Point,
     Verdict,
 )
 from widemargin.solvers.outcome import Stop, certify
 
-# Problems with up to this many rows are solved to the last digits.
+# Problems with up to this many dual variables are solved to the last digits.
 SMALL = 400
 POLISH = 1e-11
 # The search aims this far past each kink, or a large C would charge for rounding on the near side.
@@ -34,18 +34,21 @@ _TALL, _TALL_PER_COLUMN, _SAMPLE_STRIDE = 10_000, 100, 13
 
 def solve(rows: StoredRows, loss: Loss, intercept_scaling: float | None, budget: Budget) -> Ending:
     """Bring the relative duality gap under the budget's tolerance."""
-    model = Model(rows, Offsets.single(rows.n_rows, intercept_scaling))
-    unit = min(1.0, float(np.abs(loss.linear).mean()))
+    unit, start = min(1.0, float(np.abs(loss.linear).mean())), np.zeros(rows.n_rows)
+    # Where θ = 0 has no loss, it is the optimum, and a cushion would push the search off it.
     cushion: Floats | float = 0.0
-    if not loss.softness[0]:
+    if not loss.softness[0] and disagreement(loss, start, loss.linear).violation:
         cushion = CUSHION * unit * np.subtract(loss.upper > 0, loss.lower < 0, dtype=np.float64)
+    cushioned = loss._replace(linear=loss.linear + cushion)
 
-    def judge(point: Point) -> Verdict:
+    def judge(model: Model, point: Point) -> Verdict:
         measure = partial(disagreement, loss, gradient=point.gradient - cushion)
         return gap_verdict(model, point, balanced(model, loss, point), measure, unit, budget.tol)
 
-    cushioned = loss._replace(linear=loss.linear + cushion)
-    return minimise(model, rows, cushioned, np.zeros(rows.n_rows), judge, budget)
+    def search(model: Model, rows: StoredRows) -> Ending:
+        return minimise(model, rows, cushioned, start, partial(judge, model), budget)
+
+    return search_in_any_axes(rows, intercept_scaling, cushioned.linear, search, judge, budget)
 
 
 def gap_verdict(
@@ -97,7 +100,11 @@ def minimise(
     theta, sweep = np.zeros(model.design.n_columns), None
     if rows.n_rows > SMALL and coordinates.suits(rows):
         sweep = coordinates.boxed_sweep(rows, model, loss)
-    elif rows.n_rows > max(_TALL, _TALL_PER_COLUMN * len(theta)) and not start.any():
+    elif (
+        rows.n_rows > max(_TALL, _TALL_PER_COLUMN * len(theta))
+        and budget.has_rounds
+        and not start.any()
+    ):
         theta = _guess_from_sample(model, loss, smoothing, budget)
     point = search.point_at(theta, start)
     return run_in_turn(model, rows, point, sweep, search, smoothing, judge, budget)
@@ -125,6 +132,8 @@ def run_in_turn(
     budget: Budget,
 ) -> Ending:
     """Coordinate ascent, if there is a sweep, and then Newton, if that was not enough."""
+    if not budget.has_rounds:
+        return Ending.at(point, judge(point), Stop.MAX_ITER)
     if sweep:
         ending = coordinates.ascend(model, rows, point, sweep, search.point_at, judge, budget)
         if ending.stop != Stop.PRECISION:

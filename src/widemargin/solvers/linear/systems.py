@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lapack
 
-from widemargin.runtime.arrays import Floats
+from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.monitor import Monitor
 from widemargin.solvers.linear.design import Design
 
@@ -46,6 +46,7 @@ class Hessian(ABC):
     def __init__(self, ridge: Floats, monitor: Monitor) -> None:
         self._ridge, self._monitor = ridge, monitor
         self._is_hard = False  # whether conjugate gradients have lost to a factor before
+        self._gram = np.zeros((1, 1)), np.full(1, -1)  # the last XXᵀ, and its rows
 
     @abstractmethod
     def _curved(self, v: Floats) -> Floats:
@@ -91,6 +92,30 @@ class Hessian(ABC):
             direction = scaled + size / previous * direction
         return solution, False
 
+    def _cost_by_rows(self, free: Design, weights: Floats, order: int, rival: float) -> float:
+        """Of a factor over the dual variables. Infinite unless it is sound and beats `rival`."""
+        cost = factor_cost(order) + free.n_rows**2 * free.row_cost / 4 + 8 * _CALL_COST
+        if not (order and self._ridge[0] and 2 * cost < rival):
+            return math.inf
+        condition = (weights * free.squared_norms()).max()
+        return cost if condition < _WORST_ROW_SPACE_CONDITION else math.inf
+
+    def _solve_by_woodbury(self, target: Floats, correction: Map) -> Floats:
+        """For a unit ridge, the inverse is v − correction(v). Iterations mend the intercepts'."""
+        limit = 7 + len(np.atleast_2d(target))
+        return self._iterate(target, lambda v: v - correction(v), 1e-8, limit)[0]
+
+    def _free_gram(self, free: Design, places: Indices) -> Floats:
+        """XXᵀ over the free rows, computed only for those that the last one lacked."""
+        last, known = self._gram
+        sources = np.minimum(known.searchsorted(places), len(known) - 1)
+        matrix = last.take(sources, axis=0).take(sources, axis=1)
+        if len(new := np.flatnonzero(known[sources] != places)):
+            matrix[new] = products = free.gram_rows(new)
+            matrix[:, new] = products.T
+        self._gram = matrix, places
+        return matrix
+
 
 class WeightedHessian(Hessian):
     """diag(ridge) + XᵀDX, where D is zero in all but the free rows."""
@@ -100,7 +125,6 @@ class WeightedHessian(Hessian):
         self._design = design
         self._formed: tuple[Floats, Floats] | None = None  # the last XᵀDX, and its D
         self._peak = np.zeros(len(ridge))  # the most that its diagonal has been, since last formed
-        self._gram = np.zeros((1, 1)), np.full(1, -1)  # the last XXᵀ, and its rows
 
     def solve(self, weights: Floats, target: Floats, accuracy: float) -> Floats:
         self._weights = weights
@@ -119,11 +143,9 @@ class WeightedHessian(Hessian):
     def _direct_method(self) -> tuple[float, Map]:
         free, count = self._free, self._free.n_rows
         by_columns = factor_cost(free.n_columns) + count * free.outer_cost
-        by_rows = factor_cost(count) + count**2 * free.row_cost / 4 + 8 * _CALL_COST
-        if count and self._ridge[0] and 2 * by_rows < by_columns:
-            condition = (self._free_weights * free.squared_norms()).max()
-            if condition < _WORST_ROW_SPACE_CONDITION:
-                return by_rows, self._solve_by_rows
+        by_rows = self._cost_by_rows(free, self._free_weights, count, by_columns)
+        if by_rows < by_columns:
+            return by_rows, self._solve_by_rows
         return by_columns, self._solve_by_columns
 
     def _solve_by_columns(self, target: Floats) -> Floats:
@@ -151,22 +173,8 @@ class WeightedHessian(Hessian):
         return inverse_of(matrix, self._ridge)(target)
 
     def _solve_by_rows(self, target: Floats) -> Floats:
-        """Woodbury's identity for a unit ridge. A few iterations make up for the intercepts'."""
         free = self._free
-        inverse = inverse_of(self._free_gram(), 1 / self._free_weights)
-
-        def precondition(v: Floats) -> Floats:
-            return v - free.transposed_times(inverse(free.times(v)))
-
-        return self._iterate(target, precondition, 1e-8, limit=8)[0]
-
-    def _free_gram(self) -> Floats:
-        """XXᵀ over the free rows, computed only for those that the last one lacked."""
-        last, known = self._gram
-        sources = np.minimum(known.searchsorted(self._places), len(known) - 1)
-        matrix = last.take(sources, axis=0).take(sources, axis=1)
-        if len(new := np.flatnonzero(known[sources] != self._places)):
-            matrix[new] = products = self._free.gram_rows(new)
-            matrix[:, new] = products.T
-        self._gram = matrix, self._places
-        return matrix
+        inverse = inverse_of(self._free_gram(free, self._places), 1 / self._free_weights)
+        return self._solve_by_woodbury(
+            target, lambda v: free.transposed_times(inverse(free.times(v)))
+        )
