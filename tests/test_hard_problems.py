@@ -182,3 +182,14 @@ def test_many_sparse_columns_of_huge_values_of_both_signs():
     model = SVC(gamma=0.1).fit(sp.csr_array(X), y)
     assert oracle.svc_violation(model, oracle.rbf(X, X, 0.1), y) <= model.tol
     assert_allclose(kernels.Gaussian(0.1)(sp.csr_array(X)), oracle.rbf(X, X, 0.1), atol=1e-14)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nu_svc_on_an_informative_unix_time(seed):
+    X, y = clusters(700, n_features=2, spacing=0, seed=seed)
+    y = np.where(X.sum(axis=1) > np.median(X.sum(axis=1)), 1.0, -1.0)
+    times = X * [1e6, 1] + [1.7e9, 0]
+    model = NuSVC(kernel="linear", nu=0.85).fit(times, y)
+    unit = X * [1, 1e-6]  # a change of units does not change a ν classifier
+    beta, _ = oracle.nu_svc(unit @ unit.T, y, 0.85)
+    assert model.coef_[0, 0] * 1e6 == pytest.approx(beta @ unit[:, 0], rel=0.02)

@@ -47,7 +47,14 @@ class LinearKernel:
             if solution.stop != Stop.PRECISION and (solution.stop or not is_noisy):
                 return solution
         with single_threaded_blas():
-            return solve_with_weights(problem, *self._rows_and_shift, self._gram, self._settings)
+            solution = solve_with_weights(
+                problem, *self._rows_and_shift, self._gram, self._settings
+            )
+        if solution.stop == Stop.PRECISION and problem.may_lose_w:
+            # A huge column that tells the classes apart makes ρ huge, which SMO does not mind.
+            second = by_kernel(problem)
+            return solution if second.stop else second
+        return solution
 
     def held_out_decisions(
         self, problem: Problem, solution: Solution, scale: float, held: Floats

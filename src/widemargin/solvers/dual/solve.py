@@ -139,7 +139,8 @@ def _verify(
         if max(doubt.max(), descent.peak_noise) <= _NEGLIGIBLE * target:
             return 0.0, 0.0, 0.0
         evidence.recompute(variables, linear, gram, np.arange(count))
-        return evidence.widest_violation(variables, doubt), 0.0, 0.0
+        objective_doubt = 2 * evidence.doubt_of_sum(variables.beta, doubt)
+        return evidence.widest_violation(variables, doubt), objective_doubt, objective_doubt
     support = variables.beta.nonzero()[0]
     if count * len(support) * exact.cost < _CHEAP_CHECK:
         evidence.recompute(variables, linear, exact, np.arange(count))
