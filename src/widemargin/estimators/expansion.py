@@ -16,7 +16,7 @@ from widemargin.gram.supplied import PrecomputedGram
 from widemargin.kernels.features import polynomial_features
 from widemargin.rows.stored import StoredRows
 from widemargin.rows.survey import survey
-from widemargin.runtime.arrays import Floats, Indices, count_rows, spans, take_rows
+from widemargin.runtime.arrays import Floats, Indices, count_rows, spans, take_rows, to_dense
 from widemargin.runtime.team import Team
 
 _SMALL_MODEL = 1000  # support vectors; such a model is quick enough in float64
@@ -53,7 +53,7 @@ class Expansion:
         check_domain(self.formula, X)
         n_rows, n_outputs = count_rows(X), len(self.intercepts)
         is_plain = self.is_lifted or self.formula == LINEAR
-        by_column = self.vectors.T.tocsr() if is_plain and sp.issparse(self.vectors) else None
+        by_column = self._by_column if is_plain and sp.issparse(self.vectors) else None
         gram = None if is_plain else self._gram
 
         def evaluate_batch(batch: slice) -> NDArray[Any]:
@@ -64,8 +64,7 @@ class Expansion:
                 with np.errstate(over="ignore", invalid="ignore"):  # reported below
                     rows = polynomial_features(self.formula, rows)
             if by_column is not None:
-                products = rows @ by_column
-                outputs += (products.toarray() if sp.issparse(products) else products).T
+                outputs += to_dense(rows @ by_column).T
             elif is_plain:
                 outputs += StoredRows.of(rows, team).times(self.vectors)
             elif gram is not None:
@@ -83,6 +82,11 @@ class Expansion:
         size = min(max(_BATCH_VALUES // width // 64 * 64, _BATCH_ROWS[0]), _BATCH_ROWS[1])
         with Team(n_jobs) as team:
             return np.concatenate(team.map(evaluate_batch, spans(n_rows, size)))
+
+    @cached_property
+    def _by_column(self) -> Any:
+        """A sparse w, transposed once, since that takes time in the number of columns."""
+        return self.vectors.T.tocsr()
 
     @cached_property
     def _gram(self) -> Gram | None:
@@ -108,4 +112,4 @@ class Expansion:
 
     def __getstate__(self) -> dict[str, Any]:
         """The packed rows suit one processor, and are quickly made again."""
-        return {name: value for name, value in vars(self).items() if name != "_gram"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}

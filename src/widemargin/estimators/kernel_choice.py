@@ -11,7 +11,7 @@ from widemargin.gram.build import check_domain
 from widemargin.kernels.definiteness import definiteness
 from widemargin.kernels.values import Gamma, GammaResolver
 from widemargin.rows.survey import Survey, survey
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.arrays import Floats, Indices, even_sample
 from widemargin.runtime.team import Team
 
 CONVEXITY_SAMPLE = 200
@@ -84,7 +84,7 @@ def is_convex(formula: formulas.Formula, gram: Gram, rows: Indices) -> bool:
         return not formulas.may_be_indefinite(formula)
     if not len(rows):
         return True
-    sample = np.ascontiguousarray(rows[:: -(-len(rows) // CONVEXITY_SAMPLE)])
+    sample = even_sample(rows, CONVEXITY_SAMPLE)
     K = gram.block(sample, sample)[:, : len(sample)]
     # Users often compute their kernels in float32.
     eps = float(np.finfo(np.float32).eps)

@@ -15,7 +15,7 @@ from widemargin.checks import LARGEST_SIZE
 from widemargin.estimators.common import RANDOM_STATE, RUN_RULES, warn_if_stopped
 from widemargin.rows.stored import StoredRows, arrange, far_origin
 from widemargin.rows.survey import CHUNK_VALUES
-from widemargin.runtime.arrays import Floats, Indices, Matrix, spans
+from widemargin.runtime.arrays import Floats, Indices, Matrix, spans, to_dense
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
@@ -113,8 +113,7 @@ class LinearMachine(BaseEstimator):
         """The outputs, of shape (n_outputs, n_rows)."""
         check_is_fitted(self)
         X = self._check_rows(X, reset=False)
-        coef = self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_
-        coef = np.array(coef, np.float64, ndmin=2, copy=None)
+        coef = np.array(to_dense(self.coef_), np.float64, ndmin=2, copy=None)
         if coef.shape[1:] != X.shape[1:]:  # users set coef_, and the compiled loops trust it
             raise ValueError(f"coef_ has shape {coef.shape}, but X has {X.shape[1]} features.")
         with Team(self.n_jobs) as team:

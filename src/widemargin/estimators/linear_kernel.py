@@ -1,6 +1,5 @@
 """Which solver gets a problem under the linear kernel."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -89,7 +88,7 @@ class LinearKernel:
     def _suits_kernel_solver(self, problem: Problem) -> bool:
         if len(problem.rows) > self.most_for_kernel:
             return False
-        if problem.ceiling < math.inf:  # its bounds say nothing of the size of β
+        if problem.has_ceiling:  # its bounds say nothing of the size of β
             return True
         largest = (problem.upper - problem.lower) * self._gram.rounding().size[problem.rows] ** 2
         return bool(largest.max() < _LARGEST_TERM)

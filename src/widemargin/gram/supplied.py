@@ -8,11 +8,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.gram.base import FLOAT64, Gram, Rounding
 from widemargin.gram.cache import gather
-from widemargin.runtime.arrays import Floats, Indices, Matrix, Values, read_only, spans, take_rows
+from widemargin.runtime.arrays import (
+    Floats,
+    Indices,
+    Matrix,
+    Values,
+    read_only,
+    spans,
+    take_rows,
+    to_dense,
+)
 from widemargin.runtime.team import Team
 
 _SIDE_PER_CALL = 1024
@@ -78,7 +86,7 @@ class FunctionGram(_SuppliedGram):
         self.team.check()
         with self._lock:  # new rows come first, as in scikit-learn
             values = self._function(take_rows(self._right, columns), take_rows(self._left, rows))
-        values = np.asarray(values.toarray() if sp.issparse(values) else values, dtype=np.float64)
+        values = np.asarray(to_dense(values), dtype=np.float64)
         if values.shape != (len(columns), len(rows)):
             raise ValueError(
                 f"The kernel function was given {len(columns)} and {len(rows)} rows, so it must "

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.utils import check_array
 
-from widemargin.runtime.arrays import Values, count_rows
+from widemargin.runtime.arrays import Values, count_rows, to_dense
 
 MOST_ROWS = 10_000  # the time is cubic
 
@@ -35,8 +34,7 @@ def check_psd(kernel: Callable[[Any, Any], Any], X: Any) -> Definiteness:
         raise ValueError(
             f"check_psd needs a kernel such as Gaussian() or a function, not {kernel!r}."
         )
-    K = kernel(X, X)
-    K = K.toarray() if sp.issparse(K) else K
+    K = to_dense(kernel(X, X))
     K = check_array(K, dtype=[np.float64, np.float32], input_name="kernel(X, X)")
     if K.shape != (n_rows, n_rows):
         raise ValueError(f"kernel(X, X) has shape {K.shape}, but X has {n_rows} rows.")

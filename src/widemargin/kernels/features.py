@@ -3,11 +3,10 @@
 import math
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.polynomial import Polynomial
 
 from widemargin.formulas import DOT, POWER, Formula, Product, Sum, Term, terms_of
-from widemargin.runtime.arrays import Floats, Matrix
+from widemargin.runtime.arrays import Floats, Matrix, to_dense
 
 MOST_VALUES = 10**9
 
@@ -23,7 +22,7 @@ def polynomial_features(formula: Formula, X: Matrix) -> Floats:
         raise ValueError(
             f"The feature map would have {n_rows} × {width} values; the limit is {MOST_VALUES:,}."
         )
-    X = X.toarray() if sp.issparse(X) else X
+    X = to_dense(X)
     # For each monomial: its values times √(its multinomial coefficient), its last variable, and
     # the power of that variable.
     monomials, last, power = np.ones((n_rows, 1)), np.zeros(1, np.intp), np.zeros(1, np.intp)

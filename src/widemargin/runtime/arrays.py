@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from widemargin.runtime.jit import brief_jit
@@ -56,6 +57,15 @@ def inner(a: Floats, b: Floats) -> float:
 def sums_by(keys: NDArray[Any], values: Floats, length: int = 0) -> Floats:
     """The sum of the values for each key, from 0 up."""
     return np.bincount(keys, values, length).astype(np.float64, copy=False)
+
+
+def to_dense(X: Any) -> Any:
+    return X.toarray() if sp.issparse(X) else X
+
+
+def even_sample(indices: Indices, most: int) -> Indices:
+    """Up to `most` of the indices, at even steps."""
+    return np.ascontiguousarray(indices[:: -(-len(indices) // most)])
 
 
 def count_rows(X: Any) -> int:

@@ -57,7 +57,6 @@ class Descent:
         self.steps = 0
         self.stop: Stop | None = None
         self._problem, self._settings, self._team = problem, settings, gram.team
-        self._has_ceiling = problem.ceiling < math.inf
         self._least_noise = _FLOAT64_EPS * float(np.abs(problem.linear).max())
         self.sample_beta: Floats | None = None  # the best fit to a subsample, for all variables
         self._rounds = self._sample_depth = 0
@@ -72,7 +71,7 @@ class Descent:
         self.peak_noise, self._floor_per_noise = 0.0, 1.0 if gram.dtype == FLOAT32 else 0.1
         self._sizes, errors = gram.rounding()
         self._typical_error = float(np.add.reduce(errors[variables.rows])) / len(variables.rows)
-        self._objective = self._problem.objective(variables) if self._has_ceiling else 0.0
+        self._objective = self._problem.objective(variables) if self._problem.has_ceiling else 0.0
         self._is_cold = not self._rounds and (variables.gradient == self._problem.linear).all()
         self._descend(variables, gram, target, frozen_mass=0.0)
 
@@ -198,7 +197,7 @@ class Descent:
 
     def _apply(self, variables: Variables, members: Indices, beta: Floats, gram: Gram) -> bool:
         """Set the members to `beta`, and keep the level up to date. Did any change?"""
-        before = variables.subset(members) if self._has_ceiling else None
+        before = variables.subset(members) if self._problem.has_ceiling else None
         moved = _move(variables, members, beta, variables.rows, variables.gradient, gram)
         self._work += moved * len(variables.rows) * min(gram.cost, 100)
         if before is not None:
@@ -236,7 +235,7 @@ class Descent:
                 break
 
     def _must_stop(self) -> bool:
-        if self._has_ceiling and self._problem.is_hopeless(self._objective):
+        if self._problem.has_ceiling and self._problem.is_hopeless(self._objective):
             self.stop = Stop.CEILING
         elif self.steps >= self._settings.max_steps:
             self.stop = Stop.MAX_ITER

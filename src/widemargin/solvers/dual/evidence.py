@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from widemargin.gram.base import Gram
-from widemargin.runtime.arrays import Floats, Indices, inner
+from widemargin.runtime.arrays import Floats, Indices, even_sample, inner
 from widemargin.runtime.jit import brief_jit
 from widemargin.solvers.dual.variables import Variables, find_extremes, mass_of
 
@@ -41,7 +41,7 @@ def measure_errors(
     variables: Variables, linear: Floats, estimate: Floats, support: Indices, exact: Gram
 ) -> Floats:
     """The estimate scaled to a few times the errors of a sample of support vectors."""
-    sample = np.ascontiguousarray(support[:: -(-len(support) // _PROBES)])
+    sample = even_sample(support, _PROBES)
     before = variables.gradient[sample]
     recompute(variables, linear, exact, sample)
     ratios = (variables.gradient[sample] - before) / np.maximum(estimate[sample], 1e-300)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin.gram.base import Gram
-from widemargin.runtime.arrays import Floats, Indices, inner
+from widemargin.runtime.arrays import Floats, Indices, even_sample, inner
 from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.variables import Variables
 
@@ -31,13 +31,21 @@ class Problem:
     has_twins: bool = False  # whether variables share kernel rows
     unit: float = 1.0  # less where the targets are so small that `tol` would swallow them
 
+    @property
+    def edges(self) -> list[int]:
+        """Where each group of variables starts, and where the last one ends."""
+        return sorted({0, self.split, len(self.rows)})
+
+    @property
+    def has_ceiling(self) -> bool:
+        return self.ceiling < math.inf
+
     def objective(self, variables: Variables) -> float:
         return inner(variables.beta, self.linear + variables.gradient) / 2
 
     def offsets_and_gap(self, variables: Variables) -> tuple[list[float], float]:
         """The multiplier of each group's sum, and the primal less the dual objective."""
-        edges = sorted({0, self.split, len(self.rows)})
-        groups = [offset_and_gap(variables, *ends) for ends in itertools.pairwise(edges)]
+        groups = [offset_and_gap(variables, *ends) for ends in itertools.pairwise(self.edges)]
         return [offset for offset, _ in groups], sum(gap for _, gap in groups)
 
     def soft_primal(self, variables: Variables) -> float:
@@ -191,10 +199,10 @@ def _fill(capacities: Floats, total: float) -> Floats:
 
 def _squared_radius(rows: Indices, gram: Gram) -> float:
     """How far the rows reach in feature space, from the mean of a sample of them."""
-    step = -(-len(rows) // _RADIUS_SAMPLE)
-    sample = np.ascontiguousarray(rows[::step])
+    places = even_sample(np.arange(len(rows)), _RADIUS_SAMPLE)
+    sample = rows[places]
     products = np.zeros((1, len(rows)))
     gram.accumulate(sample, np.full((1, len(sample)), 1 / len(sample)), rows, products)
     diagonal = gram.rounding().size[rows] ** 2
-    reach = np.max(diagonal - 2 * products[0]) + products[0, ::step].mean()
+    reach = np.max(diagonal - 2 * products[0]) + products[0, places].mean()
     return max(float(reach), 1e-15 * float(diagonal.max()), 1e-250)

@@ -1,6 +1,5 @@
 """From a problem to a certified solution: which precision to work in, and when to stop."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -150,7 +149,7 @@ def _verify(
     doubt = evidence.measure_errors(variables, linear, estimate, support, exact)
     beta = variables.beta[support]
     # A free row's slack is priced at its cost, except where none is allowed.
-    is_hard = 0 < problem.ceiling < math.inf
+    is_hard = problem.has_ceiling and not problem.may_lose_w
     prices = beta if is_hard else (problem.upper - problem.lower)[support]
     dual_doubt = evidence.doubt_of_sum(beta, doubt[support]) / 2
     primal_doubt = dual_doubt + evidence.doubt_of_sum(prices, doubt[support])

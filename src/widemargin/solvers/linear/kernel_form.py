@@ -31,7 +31,7 @@ def solve_with_weights(
 ) -> Solution:
     """`gram` is the kernel of `all_rows` less `shift`, and the solution is given in its terms."""
     rows, count = all_rows.subset(problem.rows), len(problem.rows)
-    edges = sorted({0, problem.split, count})
+    edges = problem.edges
     totals = tuple(np.add.reduceat(problem.start, edges[:-1]))
     model = Model(rows, Offsets(edges, math.inf, totals))
     costs = problem.upper - problem.lower
@@ -77,7 +77,7 @@ def solve_with_weights(
             imbalance / size_of(point.beta, tol),
             excess,
         )
-        is_hopeless = dual > problem.ceiling
+        is_hopeless = problem.is_hopeless(dual)
         return Verdict(certificate, loss_excess / _VIOLATION_SHARE, residual_excess, is_hopeless)
 
     budget = Budget(settings.tol, settings.monitor, settings.max_steps)

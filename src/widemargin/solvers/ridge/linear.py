@@ -10,7 +10,7 @@ from widemargin.gram.base import FLOAT64, Gram, Grams
 from widemargin.gram.factored import FactoredGram
 from widemargin.gram.supplied import PrecomputedGram
 from widemargin.rows.stored import StoredRows, arrange, far_origin
-from widemargin.runtime.arrays import Floats, Matrix, spans
+from widemargin.runtime.arrays import Floats, Matrix, spans, to_dense
 from widemargin.runtime.team import Team
 from widemargin.solvers.outcome import Stop, certify
 from widemargin.solvers.ridge.solve import Settings, Solution, solve
@@ -48,17 +48,12 @@ def _in_rows(
     is_stuck = any(each.stop in (Stop.PRECISION, Stop.STALLED) for each in solutions)
     if is_stuck and system.alpha and rows.n_rows**2 * rows.n_columns <= _MOST_QR_WORK:
         # XXᵀ has lost the small columns beside the large. In a basis of the rows' span, they last.
-        X = _dense(rows)
+        X = to_dense(rows.to_matrix())
         basis = np.linalg.qr(X.T).Q
         settings.monitor.restart()
         solutions, slopes = _in_columns(own, targets, StoredRows.of(X @ basis, rows.team), settings)
         return solutions, slopes @ basis.T
     return solutions, rows.transposed_times(np.array([each.coefficients for each in solutions]))
-
-
-def _dense(rows: StoredRows) -> Floats:
-    X = rows.to_matrix()
-    return X.toarray() if sp.issparse(X) else X
 
 
 def _in_columns(
@@ -155,7 +150,7 @@ def _triangular_factor(
         return factor, False
     factor = system.alpha**0.5 * np.eye(width)
     for span in spans(rows.n_rows, max(2**20 / width, width / 2)):
-        block = _dense(rows.subset(np.arange(span.start, span.stop))) - means
+        block = to_dense(rows.subset(np.arange(span.start, span.stop)).to_matrix()) - means
         factor = np.linalg.qr(np.vstack([factor, block * system.roots[span, None]]), mode="r")
     is_regular = (factor.diagonal() ** 2 > _LEAST_PIVOT**3 * diagonal).all()
     return (factor, True) if is_regular else (None, False)
