@@ -2,23 +2,22 @@
 
 import ast
 import doctest
+import inspect
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
+from commands import succeed
 
 import widemargin
-from widemargin.estimators import svc
 
-ROOT = Path(__file__).parents[1]
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text("utf-8")
-]
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = {
+    page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+EXTRAS = {"dask", "distributed", "onnx", "onnxruntime"}
 LAYERS = [
     "runtime",
     "formulas",
@@ -38,16 +37,61 @@ LAYERS = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.fixture
+def scheduler_for_examples(page):
+    """Where an example's `Client()` finds a cluster that listens on the loopback address alone."""
+    if "import Client" not in PAGES[page]:
+        yield
+        return
+    dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
+    with (
+        distributed.LocalCluster(
+            n_workers=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+            silence_logs=50,
+        ) as local,
+        dask.config.set(scheduler_address=local.scheduler_address),
+    ):
+        yield
+
+
+def _run_commands(block):
+    """All but those that install, start a server, or run the tests and benchmarks."""
+    for line in block.splitlines():
+        match shlex.split(line, comments=True):
+            case ["widemargin", *arguments]:
+                succeed(arguments)
+            case ["python", "-c", code]:
+                exec(code, {})
+            case words:
+                assert words[0] in ("pip", "dask") or words[2].startswith("benchmarks"), line
+
+
+@pytest.mark.usefixtures("scheduler_for_examples")
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```" in PAGES[page]], ids=lambda page: page.name
+)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})
+    names, missing = {}, None
+    for language, block in re.findall(r"```(\w*)\n(.*?)```", PAGES[page], re.DOTALL):
+        try:
+            _run_commands(block) if language == "sh" else exec(block, names)
+        except ModuleNotFoundError as error:
+            if (missing := error.name) not in EXTRAS:
+                raise
+    plt.close("all")
+    if missing:
+        pytest.skip(f"one example needs {missing}")
 
 
-def test_docstring_example():
-    assert doctest.testmod(svc) == (0, 3)
+def test_docstring_examples():
+    modules = {inspect.getmodule(getattr(widemargin, name)) for name in widemargin.__all__}
+    results = [doctest.testmod(module) for module in modules]
+    assert sum(result.attempted for result in results) > 10
+    assert not any(result.failed for result in results)
 
 
 def _imports(path):
@@ -69,18 +113,22 @@ def test_imports_run_one_way_and_no_other_solver_is_used():
             assert not name.startswith((*above, "sklearn.svm", "cvxopt")), f"{path}: {name}"
 
 
-def test_the_readmes_commands_run(tmp_path):
-    block = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[0]
-    programs = {"python": [sys.executable], "widemargin": [sys.executable, "-m", "widemargin"]}
-    for program, *arguments in (shlex.split(line, comments=True) for line in block.splitlines()):
-        if program in programs:
-            subprocess.run([*programs[program], *arguments], cwd=tmp_path, check=True)
-    assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + 178
+def _anchors(page):
+    headings = re.findall(r"^#+ (.*)", PAGES[page], re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_links_lead_somewhere_and_every_public_name_is_listed():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([\w./]+\.\w+)(?:#[\w-]+)?\)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
-    listed = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [name for name in widemargin.__all__ if f"`{name}`" not in listed] == []
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for name, anchor in re.findall(r"\]\(([\w./-]+\.\w+)(?:#([\w-]+))?\)", text):
+            target = (page.parent / name).resolve()
+            assert target.exists(), f"{page.name}: {name}"
+            assert not anchor or anchor in _anchors(target), f"{page.name}: {name}#{anchor}"
+    for path in ROOT.glob("src/**/*.py"):
+        for name in re.findall(r"docs/\w+\.md", path.read_text("utf-8")):
+            assert ROOT / name in PAGES, f"{path}: {name}"
+
+
+def test_every_public_name_is_in_the_reference():
+    listed = PAGES[ROOT / "docs/api.md"]
+    assert [name for name in widemargin.__all__ if not re.search(rf"`{name}[`(]", listed)] == []

@@ -101,6 +101,12 @@ class DecisionRegionDisplay:
         grid_resolution : int, default=300
         ax : matplotlib Axes, default=None
         legend : bool, default=True
+
+        Notes
+        -----
+        The darker shade is beyond a class's margin. A row's mark comes from its y·f(x), which is
+        the least over the problems that it takes part in. The regions and the crosses follow
+        `predict`, which can differ from the sign of y·f(x) with `probability=True` or a tied vote.
         """
         checks.check_value(cls.__name__, "grid_resolution", grid_resolution, _RESOLUTION)
         steps, model = slack.unwrap(estimator)

@@ -1,4 +1,4 @@
-"""Saving and loading models in our own format, which docs/saving.md defines."""
+"""Saving and loading models in our own format, which docs/api.md defines."""
 
 import io
 import os

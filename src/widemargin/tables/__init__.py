@@ -1,4 +1,4 @@
-"""Data files as people save them: CSV, Excel, Parquet and LIBSVM text. See docs/files.md."""
+"""Data files as people save them: CSV, Excel, Parquet and LIBSVM text. See docs/commands.md."""
 
 from widemargin.tables.data import Data, DataError, Kind, Notation, Options, SparseRows, Table
 from widemargin.tables.reading import iter_data, read_data

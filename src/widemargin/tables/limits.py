@@ -1,4 +1,4 @@
-"""The sizes past which a file is refused. docs/files.md lists them."""
+"""The sizes past which a file is refused. docs/commands.md lists them."""
 
 from widemargin.runtime import memory
 from widemargin.tables.data import DataError

@@ -61,6 +61,16 @@ class SVCCV(Delegation, ClassifierMixin, Search):
         Fitted on all rows. With a preprocessor, its steps are "preprocessor" and "model".
     certificate_, classes_, n_features_in_, feature_names_in_
         Those of `best_estimator_`.
+
+    Notes
+    -----
+    An automatic search starts from about ten cells, with gamma near 1.5 over the median squared
+    distance and C from the rows' variance in feature space. It walks uphill in steps of ×4 until
+    the best cell is not on an edge, and takes a last step of ×2. With `probability=True`, it scores
+    labels by their margins and calibrates only the refit.
+
+    A given cell that cannot be fitted or scored gets NaN, with a warning. A class that is missing
+    from a fold's training rows is never predicted there.
     """
 
     _plain, _grid_names = SVC, ("C", "gamma")
