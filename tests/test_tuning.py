@@ -406,7 +406,7 @@ def test_threads_change_no_score():
 @pytest.mark.parametrize("search", [SVCCV(Cs=[1]), KernelRidgeCV(alphas=[10], cv=2)])
 def test_memory_keeps_to_the_budget(search):
     X, y = classes(4000, n_features=200)
-    search.set_params(gammas=[0.002, 0.004], cv=2, cache_size=30).fit(X[:600], y[:600])
+    search.set_params(gammas=[0.002, 0.003, 0.004], cv=2, cache_size=30).fit(X[:600], y[:600])
     tracemalloc.start()
     search.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]

@@ -30,6 +30,7 @@ from widemargin.rows.shards import Shards
 from widemargin.rows.survey import Survey, survey
 from widemargin.runtime import memory
 from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.spaces import Spaces
 from widemargin.runtime.team import Team
 from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.problems import Problem
@@ -130,21 +131,16 @@ class Training:
                 budget = memory.budget(self._cache_size) // workers
             elif largest**2 * self.grams.exact.cost > _WORTH_SMALL_CACHE:
                 budget = _SMALL_CACHE
-        spaces: list[NDArray[np.uint8]] = []  # reused, since fresh pages are slow
-
+        spaces = Spaces()
         results: dict[int, Result] = {}
 
         def do(index: int) -> None:
-            try:
-                space = spaces.pop()
-            except IndexError:
-                space = cache_space(largest, budget)
-            try:
-                if not self._wants_lift:
-                    results[index] = job(tasks[index], lambda posed: self._solve(posed, space))
-            except _BeyondFloat64:
-                self._wants_lift = True
-            spaces.append(space)
+            with spaces.borrow(partial(cache_space, largest, budget)) as space:
+                try:
+                    if not self._wants_lift:
+                        results[index] = job(tasks[index], partial(self._solve, space=space))
+                except _BeyondFloat64:
+                    self._wants_lift = True
 
         order = sorted(range(len(tasks)), key=lambda index: -sizes[index])
         is_trivial = max(sizes) ** 2 * self.grams.fast.cost < _WORTH_THREADS

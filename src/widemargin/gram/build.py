@@ -100,9 +100,14 @@ def build_grams(
     return _if_in_range(fast or build_gram(formula, X, survey, FLOAT32, team, centred), exact)
 
 
+def is_in_float32_range(sizes: Floats) -> bool:
+    """Whether float32 can hold the kernel values of rows with these sizes, from `Gram.rounding`."""
+    return bool(1 / _FLOAT32_RANGE < sizes.max() < _FLOAT32_RANGE)
+
+
 def _if_in_range(fast: Gram, exact: Gram) -> Grams:
     size, error = fast.rounding()
-    in_range = 1 / _FLOAT32_RANGE < size.max() < _FLOAT32_RANGE and np.isfinite(error).all()
+    in_range = is_in_float32_range(size) and np.isfinite(error).all()
     return Grams(fast if in_range else exact, exact)
 
 

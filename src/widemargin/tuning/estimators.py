@@ -123,7 +123,7 @@ class SVCCV(Delegation, ClassifierMixin, Search):
         return {"C": _costs(1 / ranges.penalty, 2, ranges)}
 
     def _engine(self, whole: Stage) -> Engine:
-        return svm.score_classifier
+        return Engine(svm.score_classifier, svm.may_store_measures)
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -194,7 +194,7 @@ class SVRCV(Delegation, MultiOutputMixin, RegressorMixin, Search):
 
     def _engine(self, whole: Stage) -> Engine:
         y_unit = spread_of(whole.y, whole.weights) if self.Cs is None else 1.0
-        return partial(svm.score_regressor, y_unit=y_unit)
+        return Engine(partial(svm.score_regressor, y_unit=y_unit), svm.may_store_measures)
 
 
 class KernelRidgeCV(Delegation, MultiOutputMixin, RegressorMixin, Search):
@@ -260,4 +260,4 @@ class KernelRidgeCV(Delegation, MultiOutputMixin, RegressorMixin, Search):
         return {"alpha": Doublings(ranges.penalty, first, range(first[-1] - 18, 15), pull=-1)}
 
     def _engine(self, whole: Stage) -> Engine:
-        return ridge.score_left_out if whole.folds[0].leaves_one_out else ridge.score_folds
+        return Engine(ridge.score_left_out if whole.folds[0].leaves_one_out else ridge.score_folds)

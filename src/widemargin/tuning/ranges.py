@@ -29,7 +29,7 @@ class Ranges:
     """Anchors for one kernel, which are powers of two."""
 
     def __init__(self, model: Any, stage: Stage, team: Team) -> None:
-        weights = np.sum([stage.weights_in(fold) for fold in stage.folds], axis=0)
+        weights = stage.total_weights
         rows = np.flatnonzero(weights)
         sample = even_sample(rows, _SAMPLE)
         X = stage.X[np.ix_(sample, sample)] if model._is_precomputed else take_rows(stage.X, sample)

@@ -20,12 +20,11 @@ _LEAST_TOL = 1e-10
 
 def score_folds(unit: Unit, team: Team, clock: Monitor) -> None:
     """Cells that the shared solver cannot finish are left without a score."""
-    stage, model = unit.stage, unit.model
-    weights = np.array([stage.weights_in(fold) for fold in stage.folds])
+    stage, model, weights = unit.stage, unit.model, unit.stage.fold_weights
     formula, grams = model._kernel_on(
-        model._as_kernel_sees(stage.X), weights.sum(axis=0), unit.memory, team
+        model._as_kernel_sees(stage.X), stage.total_weights, unit.memory, team
     )
-    rows = np.flatnonzero(weights.any(axis=0))
+    rows = np.flatnonzero(stage.total_weights)
     alphas = np.array([float(cell["alpha"]) for cell in unit.cells])
     targets = stage.y[rows].reshape(len(rows), -1).T
     per_fold = _ARRAYS * FLOAT64.itemsize * len(alphas) * targets.size

@@ -1,4 +1,4 @@
-"""What the cross-validated estimators share: the search, the refit, and the delegation to it."""
+"""What the cross-validated estimators share: their checks, the search and the refit."""
 
 import time
 import warnings

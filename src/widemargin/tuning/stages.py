@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -50,9 +51,21 @@ class Stage:
     raw_test: Any = None  # the held-out rows, before it
     measures: dict[Any, Values] = field(default_factory=dict)  # distances, kept for every gamma
 
-    def weights_in(self, fold: Fold) -> Floats:
-        """Each row's weight in the fold's training set, where it may be listed more than once."""
-        return sums_by(fold.train, self.weights[fold.train], len(self.y))
+    @cached_property
+    def fold_weights(self) -> Floats:
+        """Each row's weight in each fold's training set, where it may be listed more than once."""
+        trains = [fold.train for fold in self.folds]
+        return np.array([sums_by(train, self.weights[train], len(self.y)) for train in trains])
+
+    @cached_property
+    def total_weights(self) -> Floats:
+        """Each row's weight over all the training sets."""
+        return self.fold_weights.sum(axis=0)
+
+    @property
+    def n_bytes(self) -> int:
+        """Of the rows' values."""
+        return int(self.X.data.nbytes if sp.issparse(self.X) else getattr(self.X, "nbytes", 0))
 
     def in_groups_of(self, size: int) -> list["Stage"]:
         return [replace(self, folds=self.folds[span]) for span in spans(len(self.folds), size)]
@@ -106,9 +119,8 @@ class Stages:
         train = own.fit_transform(raw_train, take_rows(whole.given_y, fold.train))
         given = _stack(train, own.transform(raw_test))
         X, rows = self._check_rows(given), np.concatenate([fold.train, fold.test])
-        self._room -= 2 * (X.data.nbytes if sp.issparse(X) else getattr(X, "nbytes", 0))
         sides = np.split(np.arange(count_rows(X)), [len(fold.train)])
-        return Stage(
+        stage = Stage(
             X,
             whole.y[rows],
             whole.weights[rows],
@@ -119,6 +131,8 @@ class Stages:
             own,
             raw_test,
         )
+        self._room -= 2 * stage.n_bytes
+        return stage
 
 
 def _stack(top: Any, bottom: Any) -> Any:

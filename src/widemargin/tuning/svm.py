@@ -15,21 +15,28 @@ from widemargin import formulas
 from widemargin.estimators.labels import encode_labels
 from widemargin.estimators.training import Solver, Training
 from widemargin.gram.base import FLOAT32, RemoteGram
+from widemargin.gram.build import is_in_float32_range
 from widemargin.gram.compiled import CompiledGram
 from widemargin.gram.whole import MappedGram, whole_matrix, whole_size, whole_space
 from widemargin.runtime.arrays import Floats, Indices, Values, sums_by
 from widemargin.runtime.monitor import Monitor
+from widemargin.runtime.spaces import Spaces
 from widemargin.runtime.team import Team
 from widemargin.solvers.dual import problems
 from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.path import Path
 from widemargin.solvers.dual.solve import Solution
 from widemargin.solvers.outcome import Stop
+from widemargin.tuning.stages import Stage
 from widemargin.tuning.unit import Unit, Unshareable
 
 # Rows of one problem. Beyond these, shrinking beats a stored matrix of cheap or of costly values.
 _MOST_STORED, _MOST_STORED_IF_COSTLY = 6000, 12_000
-_FLOAT32_RANGE = 1e12
+
+
+def may_store_measures(stage: Stage) -> bool:
+    """Narrow rows' distances are quicker to compute again than to read."""
+    return bool(getattr(stage.X, "shape", [0])[-1] > MappedGram.cost)
 
 
 def score_classifier(unit: Unit, team: Team, clock: Monitor) -> None:
@@ -37,9 +44,9 @@ def score_classifier(unit: Unit, team: Team, clock: Monitor) -> None:
     classes, codes = np.unique(stage.y, return_inverse=True)
     if len(classes) != unit.scoring.n_classes:
         raise Unshareable
-    weights = [
-        encode_labels(stage.y, stage.weights_in(fold), class_weight).weights for fold in stage.folds
-    ]
+    weights = np.array(
+        [encode_labels(stage.y, own, class_weight).weights for own in stage.fold_weights]
+    )
     shared = _Shared(unit, codes, weights, team, clock)
     costs, levels = _costs(unit, range(len(unit.cells)))
     distinct_codes = codes[shared.rows]
@@ -77,7 +84,7 @@ def score_regressor(unit: Unit, team: Team, clock: Monitor, y_unit: float) -> No
     stage = unit.stage
     if stage.y.ndim > 1:
         raise Unshareable
-    shared = _Shared(unit, stage.y, [stage.weights_in(fold) for fold in stage.folds], team, clock)
+    shared = _Shared(unit, stage.y, stage.fold_weights, team, clock)
     count, middle = len(shared.rows), np.median(stage.y[shared.rows])
     targets, twins = (stage.y[shared.rows] - middle) / y_unit, np.tile(np.arange(count), 2)
     widths = [cell["epsilon"] for cell in unit.cells]
@@ -107,15 +114,15 @@ class _Shared:
     """What the problems of a unit have in common. Held-out rows are laid end to end, by fold."""
 
     def __init__(
-        self, unit: Unit, targets: NDArray[Any], weights: list[Floats], team: Team, clock: Monitor
+        self, unit: Unit, targets: NDArray[Any], weights: Floats, team: Team, clock: Monitor
     ) -> None:
         model, stage = unit.model, unit.stage
         self._unit, self._team = unit, team
         self._training = training = Training(
             stage.X,
             targets,
-            np.sum([stage.weights_in(fold) for fold in stage.folds], axis=0),
-            np.sum(weights, axis=0),
+            stage.total_weights,
+            weights.sum(axis=0),
             model._formula,
             True,
             unit.memory / 2**21,
@@ -131,7 +138,7 @@ class _Shared:
         self.ends = np.cumsum([0, *(len(fold.test) for fold in stage.folds)])
         self._is_costly = training.grams.fast.cost > 1.5 * MappedGram.cost
         self._read_measures()
-        self._spaces: list[NDArray[np.uint8]] = []  # reused, since fresh pages are slow
+        self._spaces = Spaces()
         self._most_at_once = 1
 
     def _read_measures(self) -> None:
@@ -170,21 +177,15 @@ class _Shared:
         """These rows' kernel matrix, if it pays and there is room. Its memory is then reused."""
         gram, size = self._training.grams.fast, whole_size(len(rows))
         most = _MOST_STORED_IF_COSTLY if self._is_costly else _MOST_STORED
-        is_in_range = 1 / _FLOAT32_RANGE < gram.rounding().size[rows].max() < _FLOAT32_RANGE
+        is_in_range = is_in_float32_range(gram.rounding().size[rows])
         fits = size * self._most_at_once <= self._unit.memory // 2
         if self._training.lift:
             raise Unshareable
         if len(rows) > most or not (fits and is_in_range) or isinstance(gram, RemoteGram):
             yield None
             return
-        try:
-            space = self._spaces.pop()
-        except IndexError:
-            space = None
-        if space is None or len(space) < size:
-            space = whole_space(len(rows))
-        yield whole_matrix(gram, rows, space)
-        self._spaces.append(space)
+        with self._spaces.borrow(partial(whole_space, len(rows)), size) as space:
+            yield whole_matrix(gram, rows, space)
 
     def follow(
         self,
@@ -220,7 +221,6 @@ class _Shared:
 
     def record(self, cells: Sequence[int], levels: Indices, outputs: NDArray[Any]) -> None:
         for cell, level in zip(cells, levels, strict=True):
-            for fold, ends in enumerate(
-                itertools.pairwise(self.ends) if level < len(outputs) else ()
-            ):
-                self._unit.record(cell, fold, outputs[level, slice(*ends)])
+            if level < len(outputs):  # or else time ran out before its cost
+                for fold, (start, stop) in enumerate(itertools.pairwise(self.ends)):
+                    self._unit.record(cell, fold, outputs[level, start:stop])

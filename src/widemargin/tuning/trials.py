@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -21,15 +21,21 @@ from widemargin.tuning.scoring import Scoring
 from widemargin.tuning.stages import Stage, Stages
 from widemargin.tuning.unit import Cell, Unit, Unshareable
 
-Engine = Callable[[Unit, Team, Monitor], None]
-
 _KERNEL_PARAMETERS = ("kernel", "gamma")
 _COSTS_PER_TIER = 50  # the ratio of the highest to the lowest
 _LEAST_FOR_THREADS = 300  # rows; with fewer, threads only queue for the GIL
+_LEAST_BYTES_PER_ROW = 8192  # that a unit may take whatever its budget: a few panels of ridge
+
+
+class Engine(NamedTuple):
+    """Scores a unit's cells together. Those that it leaves get a plain fit each."""
+
+    score: Callable[[Unit, Team, Monitor], None]
+    may_store_measures: Callable[[Stage], bool] | None = None
 
 
 class Trials:
-    """`engine` scores a unit's cells together. What it leaves gets a plain fit."""
+    """Keeps every cell that it has scored, and the errors that it met."""
 
     def __init__(
         self,
@@ -96,14 +102,12 @@ class Trials:
         return [Unit(model, stage, cells, self._scoring, 0, for_measures) for stage in stages]
 
     def _run(self, units: list[Unit]) -> None:
-        is_sharded = is_dask(units[0].stage.X)  # each fit then takes the whole cluster
-        if type(get_active_backend()[0]).__name__ == "DaskDistributedBackend" and not is_sharded:
+        stage, team = units[0].stage, self._team
+        is_on_dask = type(get_active_backend()[0]).__name__ == "DaskDistributedBackend"
+        if is_on_dask and not is_dask(stage.X):  # sharded rows give each fit the whole cluster
             self._run_on_cluster(units)
             return
-        team = self._team
-        is_small = len(units[0].stage.y) < _LEAST_FOR_THREADS
-        copies_rows = is_sharded or self._model._device is not None  # each unit would send its own
-        at_once = 1 if is_small or self._is_timed or copies_rows else min(team.size, len(units))
+        at_once = min(self._most_at_once(stage), len(units))
 
         def work(unit: Unit, at_once: int = at_once) -> None:
             unit.memory = self._memory // 2 // at_once
@@ -111,11 +115,20 @@ class Trials:
             self._advance(unit)
 
         # The first unit computes the distances that the others will read, so it goes alone.
-        n_alone = int(self._n_finished == 0 and self._engine is not None)
+        may_store = self._engine and self._engine.may_store_measures
+        n_alone = 1 if self._n_finished == 0 and may_store and may_store(stage) else 0
         for unit in units[:n_alone]:
             work(unit, 1)
         if units[n_alone:]:
             team.map(work, units[n_alone:], at_once)
+
+    def _most_at_once(self, stage: Stage) -> int:
+        is_small = len(stage.y) < _LEAST_FOR_THREADS
+        sends_rows = is_dask(stage.X) or self._model._device is not None  # each unit, its own copy
+        if is_small or self._is_timed or sends_rows:
+            return 1
+        least_bytes = stage.n_bytes + _LEAST_BYTES_PER_ROW * len(stage.y)
+        return max(1, min(self._team.size, self._memory // least_bytes))
 
     def _run_on_cluster(self, units: list[Unit]) -> None:
         seconds = self._clock.seconds_left()
@@ -138,7 +151,7 @@ def _work(unit: Unit, engine: Engine | None, team: Team, clock: Monitor, n_jobs:
     if engine and not clock.out_of_time():
         try:
             with suppress(Unshareable):
-                engine(unit, team.branch(), clock)
+                engine.score(unit, team.branch(), clock)
         except ValueError as error:  # where it concerns a cell, the plain fit meets it again
             unit.errors += [] if may_fit else [error]
     if may_fit:
