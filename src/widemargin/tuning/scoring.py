@@ -10,14 +10,31 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.runtime.arrays import Floats, Indices, take_rows
+from widemargin.runtime.arrays import Floats, Indices, inner, take_rows
 from widemargin.tuning.stages import Stage
 
 _RESPONSE_SCORER = type(get_scorer("accuracy"))  # all that it asks of a model is one response
 
 
 def scorer_of(scoring: Any, is_classifier: bool) -> Any:
-    return check_scoring(scoring=scoring or ("accuracy" if is_classifier else "r2"))
+    return check_scoring(scoring=scoring or _default_metric(is_classifier))
+
+
+def _default_metric(is_classifier: bool) -> str:
+    return "accuracy" if is_classifier else "r2"
+
+
+def _accuracy(y: NDArray[Any], predicted: NDArray[Any], weights: Floats) -> float:
+    return float(weights[predicted == y].sum() / weights.sum())
+
+
+def _r2(y: Floats, predicted: Floats, weights: Floats) -> float | None:
+    """None for several targets, one row or no spread, which scikit-learn has rules for."""
+    if y.ndim > 1 or len(y) < 2:
+        return None
+    if not (spread := inner(weights, (y - inner(weights, y) / weights.sum()) ** 2)):
+        return None
+    return 1 - inner(weights, (y - predicted) ** 2) / spread
 
 
 class _Values(RegressorMixin, BaseEstimator):
@@ -71,7 +88,7 @@ class Scoring:
         """`classes` is None for regression."""
         self._scorer, self._classes = scorer_of(scoring, classes is not None), classes
         self.n_classes = 0 if classes is None else len(classes)
-        self._is_accuracy = classes is not None and scoring in (None, "accuracy")
+        self._is_default = scoring in (None, _default_metric(classes is not None))
         response = self._response(scoring, probability)
         is_binary_decision = response == "decision_function" and self.n_classes == 2
         self.needs_model = response != "predict" and not is_binary_decision
@@ -109,11 +126,15 @@ class Scoring:
 
     def of_outputs(self, outputs: NDArray[Any], stage: Stage, rows: Indices) -> float:
         """From predictions, the decision values of two classes, or the codes of more."""
+        if not np.isfinite(outputs).all():
+            return np.nan
         model = self._stand_in(outputs)
         weights = stage.weights[rows] if self._takes_weights else np.ones(len(rows))
-        if self._is_accuracy and weights.any():  # the scorer's checks take longer than many a cell
-            return float(weights[model.predict(None) == stage.y[rows]].sum() / weights.sum())
-        return self.of_model(model, None, stage, rows) if np.isfinite(outputs).all() else np.nan
+        if self._is_default and weights.any():  # the scorer's checks take longer than many a cell
+            metric = _r2 if self._classes is None else _accuracy
+            if (score := metric(stage.y[rows], model.predict(None), weights)) is not None:
+                return score
+        return self.of_model(model, None, stage, rows)
 
     def _stand_in(self, outputs: NDArray[Any]) -> Any:
         if self._classes is None:
