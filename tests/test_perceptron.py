@@ -130,6 +130,24 @@ def test_narrow_margin_is_not_given_up():
     assert model.mistakes_[-1] == 0
 
 
+@may_not_separate
+@pytest.mark.parametrize("kernel", ["linear", kernels.Linear() + 0])
+def test_it_gives_up_at_the_pass_where_the_updates_have_cancelled(kernel):
+    X, y = noisy(40, 1, 2)
+    signed = np.c_[X, np.ones(40)] * (2 * y - 1)[:, None]
+    theta, path, history = np.zeros(2), 0, []
+    while (
+        len(history) < 6 or min(history[-5:]) < min(history[:-5]) or np.hypot(*theta) >= path / 400
+    ):
+        history.append(0)
+        for row in signed:
+            if row @ theta <= 0:
+                theta, path = theta + row, path + np.hypot(*row)
+                history[-1] += 1
+    assert len(history) < 1000
+    assert Perceptron(kernel=kernel, shuffle=False).fit(X, y).mistakes_.tolist() == history
+
+
 @pytest.mark.parametrize(
     ("params", "reason"),
     [

@@ -1,17 +1,16 @@
 """The perceptron, linear or with a kernel."""
 
+from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import checks, formulas
 from widemargin.estimators.cluster import Classifier, aligned_on_dask
 from widemargin.estimators.common import RANDOM_STATE, RUN_RULES, seed_of, store_parameters, warn
-from widemargin.estimators.expansion import Expansion, Part
 from widemargin.estimators.kernel_choice import (
     KERNEL_RULES,
     check_size,
@@ -26,6 +25,7 @@ from widemargin.estimators.labels import (
     encode_among,
     encode_labels,
 )
+from widemargin.estimators.learnt import Learnt
 from widemargin.gram.base import FLOAT64
 from widemargin.gram.build import build_gram
 from widemargin.gram.cache import cache_space, is_worth_caching, with_cache
@@ -35,15 +35,14 @@ from widemargin.runtime.arrays import Floats, Indices, count_rows, take_rows
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
 from widemargin.solvers.outcome import Stop
-from widemargin.solvers.perceptron import (
+from widemargin.solvers.perceptron.learners import (
     KernelLearner,
     Learner,
     Lesson,
     LinearLearner,
-    Schedule,
     State,
-    train,
 )
+from widemargin.solvers.perceptron.passes import Schedule, train
 
 _POSITIVE_COUNT = checks.number(lambda count: count > 0, "a positive integer", Integral)
 _REASONS = {
@@ -51,16 +50,6 @@ _REASONS = {
     Stop.TIME_LIMIT: "at time_limit={0.time_limit}",
     Stop.STALLED: "as its mistakes no longer fell (tol=None turns this off)",
 }
-
-
-class Learnt(NamedTuple):
-    """What `partial_fit` carries on from. Under a kernel, the state is that of `vectors`."""
-
-    formula: formulas.Formula
-    state: State
-    vectors: Any
-    seed: int
-    history: list[int]
 
 
 class Perceptron(Classifier, KernelModel):
@@ -86,7 +75,7 @@ class Perceptron(Classifier, KernelModel):
         With None, the fit never gives up before `max_iter`.
     n_iter_no_change : int, default=5
         Give up after this many passes without progress, once they add up to 10,000 mistakes or
-        500,000 rows.
+        500,000 rows, or the updates prove that no margin reaches 1/400 of the rows' length.
     shuffle : bool, default=True
         Whether each pass takes the rows in a new order.
     random_state : int, RandomState or None, default=0
@@ -113,6 +102,13 @@ class Perceptron(Classifier, KernelModel):
     classes_ : ndarray of shape (n_classes,)
     n_features_in_, feature_names_in_
         As in scikit-learn.
+
+    Notes
+    -----
+    A weight of k is one larger update, not k copies of the row. Under a kernel, `partial_fit` keeps
+    every mistaken row, so the model grows without bound on noisy data, and the first batch settles
+    `gamma="scale"`. It takes neither `kernel="precomputed"` nor `class_weight="balanced"`. Sparse
+    and dense rows learn alike, except that rounding can settle an exact tie differently.
 
     Examples
     --------
@@ -231,9 +227,8 @@ class Perceptron(Classifier, KernelModel):
         n_outputs = len(labels.classes) - (len(labels.classes) == 2)
         outputs = labels.codes[rows] - (n_outputs == 1)
         lesson = Lesson(outputs, labels.weights[rows], bool(self.fit_intercept))
-        seed, history = (
-            (learnt.seed, learnt.history) if learnt else (seed_of(self.random_state), [])
-        )
+        seed = learnt.seed if learnt else seed_of(self.random_state)
+        history = learnt.history if learnt else []
         shuffler = np.random.default_rng([seed, len(history)]) if self.shuffle else None
         schedule = Schedule(passes, self.tol, self.n_iter_no_change, shuffler)
         monitor = Monitor(type(self).__name__, 1, 1, self.time_limit, bool(self.verbose))
@@ -241,20 +236,17 @@ class Perceptron(Classifier, KernelModel):
             counted = np.where(labels.weights > 0, row_weights, 0)
             formula, learner = self._learner(X, counted, lesson, n_outputs, learnt, team)
             mistakes, stop = train(learner, schedule, monitor)
-        state, vectors = learner.state, None
-        if not all(np.isfinite(each).all() for each in state):
+        if not all(np.isfinite(each).all() for each in learner.state):
             raise ValueError("X or the weights are so large that the updates overflow.")
+        latest = Learnt(formula, learner.state, None, seed, history + mistakes)
         if formula != formulas.LINEAR:
-            state, vectors = self._keep_mistaken(X, rows, state, learnt)
-        # Scaled only now, since other steps would round ties differently and learn another model.
-        unscaled = state.mean() if self.average else state.last()
-        weights, intercepts = (self.eta0 * each for each in unscaled)
-        self._expansion = _expansion(formula, vectors, weights, intercepts)
-        if vectors is not None:
-            self.dual_coef_ = weights
-        self._learnt = Learnt(formula, state, vectors, seed, history + mistakes)
-        self.classes_, self.intercept_ = labels.classes, intercepts
-        self.mistakes_ = np.array(self._learnt.history)
+            latest = self._keep_mistaken(latest, X, rows, learnt)
+        self._learnt: Learnt = latest
+        self._expansion = latest.expansion(bool(self.average), self.eta0)
+        if formula != formulas.LINEAR:
+            self.dual_coef_ = self._expansion.parts[0].weights
+        self.classes_, self.intercept_ = labels.classes, self._expansion.intercepts
+        self.mistakes_ = np.array(latest.history)
         self.n_iter_ = len(self.mistakes_)
         return stop
 
@@ -269,11 +261,12 @@ class Perceptron(Classifier, KernelModel):
     ) -> tuple[formulas.Formula, Learner]:
         rows = np.flatnonzero(weights)
         if (learnt.formula if learnt else formula_of(self, lambda _: 2.0)) == formulas.LINEAR:
-            state = State.blank(n_outputs, X.shape[1], self.average)
-            state = State(*map(np.copy, learnt.state)) if learnt else state
-            return formulas.LINEAR, LinearLearner(
-                state, lesson, StoredRows.of(X, team).subset(rows)
-            )
+            if learnt:
+                state = State(*map(np.copy, learnt.state))
+            else:
+                state = State.blank(n_outputs, X.shape[1], self.average)
+            stored = StoredRows.of(X, team).subset(rows)
+            return formulas.LINEAR, LinearLearner(state, lesson, stored)
 
         def choose(resolve: Any) -> formulas.Formula:
             return learnt.formula if learnt else formula_of(self, resolve)
@@ -287,45 +280,24 @@ class Perceptron(Classifier, KernelModel):
         scores = np.zeros((n_outputs, len(rows)))
         if learnt:
             state.tallies[:] = learnt.state.tallies
-            so_far = _expansion(formula, learnt.vectors, learnt.state.weights, np.zeros(n_outputs))
+            so_far = replace(learnt.expansion(), intercepts=np.zeros(n_outputs))
             scores[:] = so_far.evaluate(take_rows(X, rows), self.n_jobs, np.transpose).T
         return formula, KernelLearner(state, lesson, gram, rows, scores)
 
     def _keep_mistaken(
-        self, X: Any, rows: Indices, state: State, learnt: Learnt | None
-    ) -> tuple[State, Any]:
-        """The state and the rows of the support vectors, old and new."""
-        used = np.flatnonzero(state.weights.any(axis=0))
+        self, latest: Learnt, X: Any, rows: Indices, earlier: Learnt | None
+    ) -> Learnt:
+        """Narrow the state from these rows to the support vectors, old and new."""
+        weights, lagged, tallies = latest.state
+        used = np.flatnonzero(weights.any(axis=0))
+        state = State(weights[:, used], lagged[:, used] if self.average else lagged, tallies)
         support, seen = rows[used], count_rows(X)
         vectors = support if self._is_precomputed else take_rows(X, support)
-        weights, lagged = (
-            state.weights[:, used],
-            state.lagged[:, used] if self.average else state.lagged,
-        )
-        if learnt:
-            vectors = _stacked(learnt.vectors, vectors)
-            weights = np.hstack([learnt.state.weights, weights])
-            lagged = np.hstack([learnt.state.lagged, lagged])
+        latest = latest._replace(state=state, vectors=vectors)
+        if earlier:
+            latest = latest.after(earlier)
             support, seen = np.r_[self.support_, self._seen + support], self._seen + seen
         self.support_: Indices = support
         self._seen: int = seen
-        self.support_vectors_ = np.empty((0, 0)) if self._is_precomputed else vectors
-        return State(weights, lagged, state.tallies), vectors
-
-
-def _expansion(formula: Any, vectors: Any, weights: Floats, intercepts: Floats) -> Expansion:
-    """In float64, as the fit was, so that rows that it has separated stay so."""
-    if vectors is None:
-        return Expansion(formula, weights, [], intercepts, tolerance=0.0)
-    part = Part(np.arange(weights.shape[1]), np.ascontiguousarray(weights), np.arange(len(weights)))
-    return Expansion(formula, vectors, [part], intercepts, tolerance=0.0)
-
-
-def _stacked(first: Any, second: Any) -> Any:
-    if sp.issparse(first) or sp.issparse(second):
-        return sp.vstack([sp.csr_array(first), sp.csr_array(second)])
-    if hasattr(first, "iloc") and hasattr(second, "iloc"):
-        import pandas  # whoever passed a table has it
-
-        return pandas.concat([first, second])
-    return [*first, *second] if isinstance(first, list) else np.concatenate([first, second])
+        self.support_vectors_ = np.empty((0, 0)) if self._is_precomputed else latest.vectors
+        return latest

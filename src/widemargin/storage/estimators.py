@@ -8,15 +8,16 @@ import numpy as np
 
 from widemargin import checks, formulas
 from widemargin.estimators.expansion import Expansion
+from widemargin.estimators.learnt import Learnt
 from widemargin.estimators.linear_svc import LinearSVC
 from widemargin.estimators.linear_svr import LinearSVR
 from widemargin.estimators.one_class import OneClassSVM
-from widemargin.estimators.perceptron import Learnt, Perceptron
+from widemargin.estimators.perceptron import Perceptron
 from widemargin.estimators.ridge import KernelRidge
 from widemargin.estimators.svc import SVC, NuSVC
 from widemargin.estimators.svr import SVR, NuSVR
 from widemargin.solvers.outcome import Certificate
-from widemargin.solvers.perceptron import State
+from widemargin.solvers.perceptron.learners import State
 from widemargin.storage.archive import require
 from widemargin.storage.functions import FORMULA, VECTORS, check_function, check_vectors
 from widemargin.storage.records import (
