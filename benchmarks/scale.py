@@ -134,10 +134,11 @@ def rows(names, sizes):
             click.echo(f"| {name} | {n_rows:,} | {cost} | {score:.4f} |")
 
 
-def _cluster(n_workers):
-    from distributed import Client
+def local_cluster(n_workers):
+    """Of one-thread processes, on the loopback address alone. The tests use it too."""
+    from distributed import LocalCluster
 
-    return Client(
+    return LocalCluster(
         n_workers=n_workers,
         threads_per_worker=1,
         host="127.0.0.1",
@@ -158,7 +159,7 @@ def _dask_rows(n_rows, n_features):
 
 
 def _on_workers(name, n_workers, n_rows, n_features):
-    with _cluster(n_workers):
+    with local_cluster(n_workers) as cluster, cluster.get_client():
         X = _dask_rows(n_rows, n_features)
         y = made_targets(X, name).compute()
         model = MODELS[name]().set_params(n_jobs=1)
@@ -166,7 +167,9 @@ def _on_workers(name, n_workers, n_rows, n_features):
         before = resident_megabytes()
         seconds = seconds_of(model.fit, X, y)
         assert model.certificate_.converged
-        return seconds, peak_megabytes() - before, X.nbytes / 2**20, model.certificate_.dual
+        vectors = getattr(model, "support_vectors_", np.empty(0))
+        megabytes = peak_megabytes() - before, vectors.nbytes / 2**20, X.nbytes / 2**20
+        return seconds, megabytes, model.certificate_.dual
 
 
 @main.command()
@@ -175,23 +178,26 @@ def _on_workers(name, n_workers, n_rows, n_features):
 @click.option("--features", default=200, show_default=True)
 @click.option("--workers", "counts", multiple=True, default=[1, 2], show_default=True)
 def workers(name, n_rows, features, counts):
-    """One fit on clusters of one-thread worker processes."""
-    click.echo("| workers | seconds | speed-up | driver's growth, MB | X, MB | dual objective |")
+    """One fit on clusters of one-thread worker processes.
+
+    The growth of the driver's peak memory includes the scheduler, and the model's support vectors.
+    """
+    click.echo(
+        "| workers | seconds | speed-up | driver's growth, MB | support vectors, MB | X, MB "
+        "| dual objective |"
+    )
     first = None
     for count in counts:
-        seconds, growth, size, dual = apart(_on_workers, name, count, n_rows, features)
-        first = first or seconds
-        click.echo(
-            f"| {count} | {seconds:.1f} | {first / seconds:.2f}× | {growth:,.0f} | {size:,.0f} "
-            f"| {dual:.7g} |"
-        )
+        seconds, megabytes, dual = apart(_on_workers, name, count, n_rows, features)
+        first, sizes = first or seconds, " | ".join(f"{each:,.0f}" for each in megabytes)
+        click.echo(f"| {count} | {seconds:.1f} | {first / seconds:.2f}× | {sizes} | {dual:.7g} |")
 
 
 def _round_trips(n_workers, n_features):
     from widemargin.rows.cluster import ClusterShards
 
-    with _cluster(n_workers) as client:
-        shards = ClusterShards(_dask_rows(CHUNK_ROWS, n_features), client, np.asarray)
+    with local_cluster(n_workers) as cluster, cluster.get_client() as client:
+        shards = ClusterShards(_dask_rows(CHUNK_ROWS, n_features), client, np.float32)
         tile = np.arange(0, CHUNK_ROWS, CHUNK_ROWS // 640)
         changed = shards[tile]
 

@@ -6,27 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from clusters import in_time, running  # noqa: F401
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from widemargin import storage
 from widemargin.cli import main
-
-distributed = pytest.importorskip("distributed")
-
-from widemargin.recipe import cluster  # noqa: E402
+from widemargin.recipe import cluster
 
 
 @pytest.fixture(scope="module")
 def address():
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-        silence_logs=50,
-    ) as local:
+    with running(2) as local:
         yield local.scheduler_address
 
 

@@ -1,16 +1,17 @@
 """Fits and predictions on a cluster of worker processes, against the same ones in one process."""
 
 import gc
-import os
-import signal
+import itertools
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from clusters import connected, distributed, in_time, kill  # noqa: F401
 from sklearn.base import clone, is_classifier
 
 from widemargin import (
@@ -25,30 +26,38 @@ from widemargin import (
     OneClassSVM,
     Perceptron,
 )
+from widemargin.gram.build import build_grams
+from widemargin.gram.sharded import sharded_grams
+from widemargin.rows import aligned
+from widemargin.rows.cluster import ClusterShards
+from widemargin.rows.survey import survey
+from widemargin.runtime.team import Team
 
-distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
 
-from widemargin.rows.cluster import ClusterShards  # noqa: E402
+
+@pytest.fixture(scope="module")
+def client():
+    with connected(2) as shared:
+        yield shared
 
 
-def connect():
-    cluster = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-        silence_logs=50,
-    )
-    with cluster, distributed.Client(cluster) as connected:
-        yield connected
+@pytest.fixture
+def doomed():
+    """A cluster of the test's own, whose one worker has all that is computed before `replace`."""
+    with connected(1) as own:
+        yield own
 
 
-client = pytest.fixture(connect, scope="module", name="client")
-# A killed worker does not always come back, so a test that kills one has a cluster of its own.
-doomed = pytest.fixture(connect, name="doomed")
+def replace_the_worker(client, saved=()):
+    """Kill it once another has come, and has a copy of the collections that are to be `saved`."""
+    [first] = client.nthreads()
+    client.cluster.scale(2)
+    client.wait_for_workers(2)
+    client.replicate(saved)
+    kill(client, first)
 
 
 def sample(n_rows):
@@ -136,6 +145,23 @@ def test_sparse_partitions(client, model):
     assert_same_optimum(clone(model).fit(blocks, y > 0), clone(model).fit(sp.csr_array(X), y > 0))
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "chi2", "linear"])
+def test_a_sharded_kernel_has_the_local_values(client, kernel):
+    """Whichever side of a product is the shorter, and however far the rows are from the origin."""
+    X = np.random.default_rng(0).normal(1000, 1, size=(300, 20))
+    formula, team = SVC(kernel=kernel, gamma=0.05)._formula(float), Team(1)
+    setting = survey(X, np.ones(len(X)), team), team, kernel == "linear"
+    remote = sharded_grams(formula, ClusterShards(spread(X), client, np.asarray), *setting)
+    many, few = np.arange(len(X))[::-1].copy(), np.array([7, 2, 90])
+    for ours, local in zip(remote, build_grams(formula, X, *setting), strict=True):
+        values = local.block(many, few)[:, : len(few)]
+        assert np.array_equal(ours.block(many, few)[:, : len(few)], values)
+        for rows, columns, expected in ((many, few, values), (few, many, values.T)):
+            weights, sums = np.sin(rows)[None], np.zeros((1, len(columns)))
+            ours.accumulate(rows, weights, columns, sums)
+            assert np.allclose(sums, weights @ expected, rtol=1e-12, atol=1e-12)
+
+
 def test_a_data_frame_with_unknown_partition_sizes(client):
     X, y, _ = sample(3000)
     frame = pd.DataFrame(X, columns=list("abcde")).assign(label=np.where(y > 0, "yes", "no"))
@@ -209,6 +235,16 @@ def test_an_exact_fit_never_fetches_most_of_the_rows(client, messages):
     assert max(size for function, size in messages if function == "take_rows") < X.nbytes / 3
 
 
+def test_the_driver_holds_the_support_vectors_once(client):
+    X = da.random.default_rng(0).normal(size=(8000, 1000), chunks=(1000, 1000))
+    model = OneClassSVM(nu=0.75).fit(X[:3000])  # so that nothing is left to import or compile
+    tracemalloc.start()
+    model.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 40e6 < model.support_vectors_.nbytes < peak < 1.5 * model.support_vectors_.nbytes
+
+
 @pytest.mark.parametrize(
     ("model", "X", "message"),
     [
@@ -232,22 +268,20 @@ def test_refusals(client, model, X, message):
     [(SVC(), "exchange", "_product"), (SVC(n_centers=30), "collect", "draw")],
     ids=name,
 )
-def test_a_fit_survives_a_killed_worker(doomed, monkeypatch, model, method, step):
-    client = doomed
+def test_a_fit_survives_a_killed_worker(monkeypatch, model, method, step):
     X, y, _ = sample(12_000)
-    client.wait_for_workers(2, timeout=60)
     calls, submit = [], getattr(ClusterShards, method)
 
     def with_a_death(self, function, *arguments):
         calls.append(function.__name__)
         if calls[-1] == step and calls.count(step) == 3:
-            [holder, *_] = client.who_has(self.blocks[0])[self.blocks[0].key]
-            os.kill(client.run(os.getpid, workers=[holder])[holder], signal.SIGTERM)
+            kill(client, client.who_has(self.blocks[0])[self.blocks[0].key][0])
         return submit(self, function, *arguments)
 
     monkeypatch.setattr(ClusterShards, method, with_a_death)
-    survivor = clone(model).fit(spread(X), y > 0)
-    assert calls.count(step) >= 3
+    with connected(2) as client:
+        survivor = clone(model).fit(spread(X), y > 0)
+        assert len(client.nthreads()) == 1
     assert_same_optimum(survivor, clone(model).fit(X, y > 0))
 
 
@@ -277,7 +311,8 @@ REORDERINGS = {
 @pytest.mark.parametrize("has_client", [True, False])
 def test_columns_of_one_table_stay_aligned(client, table, monkeypatch, how, has_client):
     if not has_client:
-        monkeypatch.setattr("widemargin.rows.cluster.current_client", lambda: None)
+        monkeypatch.setattr(aligned, "current_client", lambda: None)
+        monkeypatch.setattr("widemargin.rows.lazy.current_client", lambda: None)
     frame, parts = table[0], REORDERINGS[how](table[1])
     X, y, weights = parts[COLUMNS], parts["z"], parts["a"] ** 2
     model = LinearSVC().fit(X, y, sample_weight=weights)
@@ -301,17 +336,12 @@ def test_a_search_and_a_perceptron_stay_aligned(client, table):
 
 
 def test_a_partition_rebuilt_in_another_order_is_refused(doomed, table, monkeypatch):
-    client = doomed
-    parts, collect, killed = REORDERINGS["random"](table[1]), ClusterShards.collect, []
-    client.wait_for_workers(2, timeout=60)
+    parts, collect = REORDERINGS["random"](table[1]), ClusterShards.collect
 
     def with_a_death(self, *arguments):
-        if not killed:
-            distributed.wait(list(self.blocks))
-            killed.extend(client.run(os.getpid).values())
-            for pid in killed:
-                os.kill(pid, signal.SIGTERM)
-            client.cluster.scale(3)
+        monkeypatch.undo()
+        distributed.wait(list(self.blocks))
+        replace_the_worker(doomed)
         return collect(self, *arguments)
 
     monkeypatch.setattr(ClusterShards, "collect", with_a_death)
@@ -319,9 +349,43 @@ def test_a_partition_rebuilt_in_another_order_is_refused(doomed, table, monkeypa
         LinearSVC().fit(parts[COLUMNS], parts["z"])
 
 
+def test_a_death_that_takes_x_and_leaves_y_misaligns_nothing(doomed, table, monkeypatch):
+    frame, parts, persist = table[0], REORDERINGS["random"](table[1]), dask.persist
+
+    def with_a_death(*collections):
+        monkeypatch.undo()
+        X, y = persist(*collections)
+        distributed.wait([X, y])
+        replace_the_worker(doomed, saved=y)
+        return X, y
+
+    monkeypatch.setattr(dask, "persist", with_a_death)
+    model = LinearSVC().fit(parts[COLUMNS], parts["z"])
+    assert_same_optimum(model, LinearSVC().fit(frame[COLUMNS], frame["z"]))
+
+
+@pytest.mark.parametrize(
+    ("are_apart", "departures"), [(False, itertools.count()), (True, iter([0, 1, 1, 1]))]
+)
+def test_deaths_that_no_second_run_can_undo_are_refused(
+    client, table, monkeypatch, are_apart, departures
+):
+    columns = table[1][COLUMNS], table[1]["z"]
+    monkeypatch.setattr(aligned, "_count_departures", lambda _: next(departures))
+    with pytest.raises(RuntimeError, match="may no longer match"):
+        LinearSVC().fit(*(dask.persist(*columns) if are_apart else columns))
+
+
+def test_rows_left_by_a_failed_fit_are_not_paired_with_new_targets(client, table):
+    parts = REORDERINGS["random"](table[1])
+    X, y = parts[COLUMNS], parts["z"]
+    with pytest.raises(ValueError, match="penalty") as _kept:  # as a notebook keeps its frames
+        LinearSVC(penalty="l1").fit(X, y)
+    assert LinearSVC().fit(X, y).score(table[0][COLUMNS], table[0]["z"]) == 1
+
+
 def test_fits_inside_tasks_that_fill_every_thread(client):
     X, y, _ = sample(300)
-    client.wait_for_workers(2, timeout=60)
 
     def fit(C):
         rows = da.from_array(X, (100, 5))
@@ -329,7 +393,7 @@ def test_fits_inside_tasks_that_fill_every_thread(client):
         return model, model.score(rows, y > 0)
 
     for C, task in zip((1, 2), client.map(fit, (1, 2)), strict=True):
-        model, score = task.result(timeout=60)
+        model, score = task.result()
         assert_same_optimum(model, LinearSVC(C=C).fit(X, y > 0))
         assert score == model.score(X, y > 0)
 

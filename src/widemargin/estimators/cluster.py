@@ -30,13 +30,14 @@ def aligned_on_dask(method: Method) -> Method:
     def dispatch(*arguments: Any, **keywords: Any) -> Any:
         if not any(map(is_dask, (*arguments, *keywords.values()))):
             return method(*arguments, **keywords)
-        from widemargin.rows import cluster  # imports Dask
+        from widemargin.rows.aligned import evaluate_together  # these import Dask
+        from widemargin.rows.lazy import free_to_wait
 
         given = signature.bind(*arguments, **keywords).arguments
         X = given.pop("X")
-        with cluster.free_to_wait():
+        with free_to_wait():
             lazy = {name: each for name, each in given.items() if is_dask(each)}
-            X, evaluated = cluster.evaluate_together(X, lazy)
+            X, evaluated = evaluate_together(X, lazy)
             before = _IS_EAGER.set(True)
             try:
                 return method(X=X, **given | evaluated)
@@ -50,11 +51,12 @@ def shards_of(model: Any, X: Any) -> Shards | None:
     """The checked rows of a Dask collection, on its cluster. None for other input, or no client."""
     if not is_dask(X):
         return None
-    from widemargin.rows import cluster  # imports Dask
+    from widemargin.rows.cluster import ClusterShards  # these import Dask
+    from widemargin.rows.lazy import current_client
 
-    if (client := cluster.current_client()) is None:
+    if (client := current_client()) is None:
         return None
-    shards = cluster.ClusterShards(X, client, _check_partition)
+    shards = ClusterShards(X, client, _check_partition)
     validate_data(model, _one_row(X, shards.shape[1]), skip_check_array=True)
     return shards
 
@@ -100,7 +102,7 @@ def lazy_on_dask(method: Method) -> Method:
     def dispatch(model: Any, X: Any) -> Any:
         if not is_dask(X):
             return method(model, X)
-        from widemargin.rows.cluster import map_rows, whole_rows  # imports Dask
+        from widemargin.rows.lazy import map_rows, whole_rows  # imports Dask
 
         check_is_fitted(model)
         frozen = copy.copy(model)  # the model may be fitted again before the result is computed

@@ -1,7 +1,7 @@
 """A kernel matrix whose rows stay in shards.
 
-A product sends the few rows that changed to every shard, and each returns its own columns' sums.
-A block is computed here, from rows fetched for it.
+A product sends its shorter side, usually the few rows that changed, to every shard, and each
+returns its share of the sums. A block is computed here, from rows fetched for it.
 """
 
 import copy
@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.formulas import Formula
+from widemargin.formulas import CHI2_DISTANCE, DOT, Formula, Term
 from widemargin.gram.base import FLOAT32, FLOAT64, Gram, Grams, RemoteGram, Rounding
 from widemargin.gram.build import build_gram, build_grams
+from widemargin.gram.compiled import CompiledGram
+from widemargin.rows.packing import Layout, choose_layout
 from widemargin.rows.shards import Pieces, Shards, stack_rows
 from widemargin.rows.survey import Survey
 from widemargin.runtime.arrays import Floats, Indices, Matrix, Values, spans
@@ -22,10 +24,10 @@ from widemargin.runtime.team import Team
 
 Build = Callable[..., Gram]
 
-_VALUES_PER_MESSAGE = 2**21
+_VALUES_PER_MESSAGE = 2**19  # Dask holds several copies of a message on its way
 # A round over so few rows (times the cost of a value) is done here sooner than a message returns.
 _WORK_WORTH_SENDING = 1e6
-_MOST_FETCHED_VALUES, _MOST_FETCHED_SHARE, _ONE_TILE = 2**23, 0.3, 2048
+_MOST_FETCHED_VALUES, _MOST_FETCHED_SHARE, _ONE_TILE = 2**21, 0.3, 2048
 _LAYOUT_ROWS = 2**18  # the layout depends on the number of fingerprints only up to here
 
 
@@ -35,11 +37,20 @@ def sharded_grams(
     """As `build_grams`. Every shard packs its rows alike, so a value has the same bits in any."""
     if summary:
         summary = replace(summary, fingerprints=summary.fingerprints[:_LAYOUT_ROWS])
-    build = partial(build_gram, formula, survey=summary, centred=centred)
+    build: Build = partial(build_gram, formula, survey=summary, centred=centred)
     exact = ShardedGram(partial(build, dtype=FLOAT64), FLOAT64, shards, team)
     if not all(shards.collect(_has_twin, shards.blocks, formula, summary, centred)):
         return Grams(exact, exact)
+    if isinstance(formula, Term) and summary and summary.peaks is None:
+        layout = choose_layout(summary, centred or formula.measure not in (DOT, CHI2_DISTANCE))
+        if layout.places is None:  # dense rows travel packed, at half the size
+            shards = shards.transformed(partial(_in_float32, layout))
+            build = partial(CompiledGram, formula, layout=Layout(None, layout.n_dense))
     return Grams(ShardedGram(partial(build, dtype=FLOAT32), FLOAT32, shards, team), exact)
+
+
+def _in_float32(layout: Layout, X: Matrix) -> Values:
+    return np.ascontiguousarray(layout.pack(X, FLOAT32, Team(1)).dense[:, : layout.n_dense])
 
 
 def _has_twin(X: Matrix, formula: Formula, summary: Survey | None, centred: bool) -> bool:
@@ -78,6 +89,15 @@ def _product(X: Matrix, packed: _Packed, rows: Matrix, weights: Floats, columns:
     return sums
 
 
+def _partial_sums(
+    X: Matrix, packed: _Packed, rows: Indices, weights: Floats, columns: Matrix
+) -> Floats:
+    sums = np.zeros((len(weights), columns.shape[0]))
+    crossed = packed.of(X).against(columns, Team(1))
+    crossed.accumulate(rows.copy(), weights.copy(), np.arange(columns.shape[0]), sums)
+    return sums
+
+
 class ShardedGram(RemoteGram):
     def __init__(self, build: Build, dtype: np.dtype[Any], shards: Shards, team: Team) -> None:
         self.dtype, self.team = dtype, team
@@ -87,7 +107,7 @@ class ShardedGram(RemoteGram):
         self._recent = first, shards[first]  # the rows held here, ascending
         sample = self._build(self._recent[1])
         self.cost, self.batch = sample.cost, sample.batch
-        self._focused: tuple[Indices, list[Indices], Pieces] | None = None
+        self._focused: tuple[Indices, tuple[list[Indices], Pieces]] | None = None
         self._rounding = cache(partial(_all_rounding, shards, self._packed))  # copies share it
 
     @property
@@ -111,8 +131,7 @@ class ShardedGram(RemoteGram):
             other._recent = rows, self._fetch(rows)
             if count <= max(_WORK_WORTH_SENDING / self.cost, _ONE_TILE):
                 return _Fetched(self._build(other._recent[1]), rows, self)
-        places, numbers = self._shards.locate(columns)
-        other._focused = columns, places, self._shards.map(np.asarray, numbers)
+        other._focused = columns, self._place(columns)
         return other
 
     def fill(self, rows: Indices, columns: Indices, out: Values) -> None:
@@ -124,17 +143,27 @@ class ShardedGram(RemoteGram):
         self._build(X).fill(own, own if rows is columns else both.searchsorted(columns), out)
 
     def accumulate(self, rows: Indices, weights: Floats, columns: Indices, sums: Floats) -> None:
-        shards, focused = self._shards, self._focused
-        if focused and focused[0] is columns:
-            send, (places, numbers) = shards.exchange, focused[1:]
-        else:
-            send, (places, numbers) = shards.collect, shards.locate(columns)
-        for chunk in spans(len(rows), _VALUES_PER_MESSAGE / self.cost):
+        shards, focused, at_once = self._shards, self._focused, _VALUES_PER_MESSAGE / self.cost
+        resident = shards.blocks, self._packed
+        if len(columns) < min(len(rows), at_once):  # as when the proof checks a few entries
+            places, numbers = shards.locate(rows)
+            shares = Pieces(weights[:, own] for own in places)
+            sums += sum(
+                shards.collect(_partial_sums, *resident, numbers, shares, self._fetch(columns))
+            )
+            return
+        places, numbers = focused[1] if focused and focused[0] is columns else self._place(columns)
+        for chunk in spans(len(rows), at_once):
             self.team.check()
             message = self._fetch(rows[chunk]), weights[:, chunk]
-            parts = send(_product, shards.blocks, self._packed, *message, numbers)
+            parts = shards.exchange(_product, *resident, *message, numbers)
             for own, part in zip(places, parts, strict=True):
                 sums[:, own] += part
+
+    def _place(self, columns: Indices) -> tuple[list[Indices], Pieces]:
+        """As `Shards.locate`, with the numbers left beside their shards."""
+        places, numbers = self._shards.locate(columns)
+        return places, self._shards.map(np.asarray, numbers)
 
     def _fetch(self, rows: Indices) -> Matrix:
         """A round changes only rows of its tile, and half of those stay for the next."""

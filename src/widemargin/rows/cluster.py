@@ -4,26 +4,25 @@ Everything on a worker is the result of a pure task, so Dask itself rebuilds wha
 """
 
 import asyncio
+import itertools
 import math
 import threading
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
-from distributed import Client, Future, get_worker, worker_client
+from dask.utils import funcname
+from distributed import Client, Future
 
-from widemargin.rows.shards import Pieces, Shards, arguments_of, is_dask, stack_rows
+from widemargin.rows.lazy import whole_rows
+from widemargin.rows.shards import Pieces, Shards, arguments_of, stack_rows
 from widemargin.runtime.arrays import Indices, Matrix, spans, take_rows
 from widemargin.runtime.blas import single_threaded_blas
 
 _MOST_SHARD_ROWS, _MOST_SHARD_VALUES = 2**19, 2**26
-_MESSAGE_VALUES = 2**20
+_MESSAGE_VALUES = 2**19
 # Dask would advise scattering a large argument, but it cannot rebuild what was scattered.
 _QUIET = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
 _CONFIG_LOCK = threading.Lock()
@@ -37,7 +36,7 @@ class _Call:
         self._plain = [None if isinstance(each, Future) else each for each in arguments]
         self._gaps = [at for at, each in enumerate(arguments) if isinstance(each, Future)]
         self.keys = [arguments[at].key for at in self._gaps]
-        self.__name__ = f"widemargin-{function.__name__.strip('_')}"
+        self.__name__ = f"widemargin-{funcname(function).strip('_')}"
 
     def __call__(self, *resident: Any) -> Any:
         arguments = self._plain.copy()
@@ -66,8 +65,9 @@ class ClusterShards(Shards):
         self.shape = n_rows, distinct.pop()
         self._rows_per_message = _MESSAGE_VALUES * n_rows / max(sum(entries), n_rows)
 
-        client.wait_for_workers(1)
-        threads = [worker for worker, count in client.nthreads().items() for _ in range(count)]
+        while not (workers := client.nthreads()):  # all have just died, and others may come
+            client.wait_for_workers(1)
+        threads = [worker for worker, count in workers.items() for _ in range(count)]
         least = max(n_rows / _MOST_SHARD_ROWS, sum(entries) / _MOST_SHARD_VALUES)
         count = min(len(threads) * math.ceil(least / len(threads)), n_rows)
         self.edges = [n_rows * shard // count for shard in range(count + 1)]
@@ -88,15 +88,16 @@ class ClusterShards(Shards):
         """The scheduler batches its messages about tasks, which takes five times as long as a
         broadcast. Any shard that a broadcast misses, for whatever reason, gets a task after all.
         """
-        calls = [_Call(function, arguments_of(s, arguments)) for s in range(len(self._homes))]
+        own = [arguments_of(shard, arguments) for shard in range(len(self._homes))]
+        for each in itertools.chain(*own):
+            if isinstance(each, Future) and not each.done():
+                each.exception()  # waits, and fetches nothing
+        calls = [_Call(function, each) for each in own]
         replies = self._client.run(_answer, calls, self._homes, on_error="ignore")
         results = {shard: each for reply in replies.values() for shard, each in reply.items()}
         if missed := [shard for shard in range(len(calls)) if shard not in results]:
             self._rehome()
-            tasks = [
-                self._submit(function, arguments_of(shard, arguments), self._homes[shard])
-                for shard in missed
-            ]
+            tasks = [self._submit(function, own[shard], self._homes[shard]) for shard in missed]
             results.update(zip(missed, self._client.gather(tasks), strict=True))
         return [results[shard] for shard in range(len(calls))]
 
@@ -104,8 +105,17 @@ class ClusterShards(Shards):
         return self._submit(_first, [value])
 
     def __getitem__(self, rows: Indices) -> Matrix:
-        if len(batches := spans(len(rows), self._rows_per_message)) > 1:
-            return stack_rows([self[rows[batch]] for batch in batches])
+        batches = spans(len(rows), self._rows_per_message)
+        if len(batches) < 2:
+            return self._take(rows)
+        if sp.issparse(empty := self._take(rows[:0])):
+            return stack_rows([self._take(rows[batch]) for batch in batches])
+        taken = np.empty((len(rows), self.shape[1]), empty.dtype)
+        for batch in batches:
+            taken[batch] = self._take(rows[batch])
+        return taken
+
+    def _take(self, rows: Indices) -> Matrix:
         places, numbers = self.locate(rows)
         stacked = stack_rows(self.exchange(take_rows, self.blocks, numbers))
         order = np.concatenate(places)
@@ -163,97 +173,3 @@ def _stack(*blocks: Matrix) -> Matrix:
 
 def _first(value: Any) -> Any:
     return value
-
-
-def whole_rows(X: Any) -> Any:
-    """X, with all of a row in one partition."""
-    if X.ndim != 2:
-        raise ValueError(f"Expected a 2D array or a DataFrame, but X has {X.ndim} dimension(s).")
-    return X.rechunk({1: -1}) if hasattr(X, "rechunk") and X.numblocks[1] > 1 else X
-
-
-def current_client() -> Client | None:
-    try:
-        return Client.current()
-    except ValueError:
-        return None
-
-
-@contextmanager
-def free_to_wait() -> Iterator[None]:
-    """Inside a Dask task, give up the worker's thread, which the tasks waited for may need."""
-    try:
-        get_worker()
-    except ValueError:
-        pass
-    else:
-        with worker_client() as client, client.as_current():
-            yield
-        return
-    yield
-
-
-def evaluate_together(X: Any, others: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """X, left on its cluster if it has one, and the other collections, brought here.
-
-    A sort, merge or shuffle orders its rows anew in each graph, so all must come from one. Nor
-    need it repeat that order when a lost partition is rebuilt, which the returned X checks.
-    """
-    if not is_dask(X) or current_client() is None:
-        X, *values = dask.compute(X, *others.values(), traverse=False)
-        return X, dict(zip(others, values, strict=True))
-    X, *held = dask.persist(whole_rows(X), *others.values())
-    digests = [dask.delayed(_digest)(each) for each in np.ravel(X.to_delayed())]
-    known, values = frozenset(dask.compute(*digests)), dask.compute(*held)
-    guard = X.map_partitions if hasattr(X, "map_partitions") else X.map_blocks
-    return guard(partial(_unchanged, known), meta=X._meta), dict(zip(others, values, strict=True))
-
-
-def _digest(rows: Any) -> int:
-    """Of the values and their order, however they are laid out in memory."""
-    if isinstance(rows, pd.DataFrame):
-        rows = pd.util.hash_pandas_object(rows, index=False)
-    elif sp.issparse(rows):
-        entries = sp.coo_array(rows)
-        rows = np.c_[entries.row, entries.col, entries.data]
-    rows = np.ravel(rows)
-    return zlib.crc32(pd.util.hash_array(rows) if rows.dtype == object else rows.view(np.uint8))
-
-
-def _unchanged(digests: frozenset[int], rows: Any) -> Any:
-    if _digest(rows) not in digests:
-        raise RuntimeError(
-            "A partition of X was lost, and Dask rebuilt it with other rows or in another order, "
-            "so it no longer matches y. Try again, or save the table first and read it back."
-        )
-    return rows
-
-
-def map_rows(function: Callable[[Any], Any], X: Any, example: Any) -> Any:
-    """`function` of each partition, lazily. `example` is its result for some rows.
-
-    A DataFrame gives a Series or DataFrame with its index, and an array gives an array.
-    """
-    empty = example[:0]
-    # As a task of its own, the model is sent to each worker once.
-    shared = dask.delayed(_Predictor(function, empty), traverse=False, pure=False)
-    if hasattr(X, "map_partitions"):
-        meta = _indexed(empty, X._meta.index)
-        return X.map_partitions(_apply, shared, meta=meta, enforce_metadata=False)
-    chunks = X.chunks[0], *((length,) for length in empty.shape[1:])
-    dropped = [1] if empty.ndim == 1 else []
-    return X.map_blocks(_apply, shared, chunks=chunks, drop_axis=dropped, meta=empty)
-
-
-class _Predictor:
-    def __init__(self, function: Callable[[Any], Any], empty: Any) -> None:
-        self.function, self.empty = function, empty
-
-
-def _apply(X: Any, predictor: _Predictor) -> Any:
-    values = predictor.function(X) if X.shape[0] else predictor.empty
-    return _indexed(values, X.index) if isinstance(X, pd.DataFrame) else values
-
-
-def _indexed(values: Any, index: pd.Index) -> pd.Series | pd.DataFrame:
-    return pd.Series(values, index) if values.ndim == 1 else pd.DataFrame(values, index)
