@@ -1,15 +1,10 @@
 """Kernel ridge regression."""
 
-from functools import partial
-from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics.pairwise import pairwise_kernels, polynomial_kernel
-from sklearn.preprocessing import normalize
-from sklearn.utils import check_array
 
 from widemargin import checks, formulas
 from widemargin.estimators.centers import N_CENTERS, reduce_kernel
@@ -18,19 +13,10 @@ from widemargin.estimators.common import RUN_RULES, store_parameters, warn
 from widemargin.estimators.expansion import Expansion, Part
 from widemargin.estimators.forecast import forecast_ridge
 from widemargin.estimators.kernel_choice import (
-    KERNEL_RULES,
-    check_size,
-    formula_of,
     is_convex,
-    is_function,
-    settle_formula,
 )
-from widemargin.estimators.kernel_model import KernelModel
-from widemargin.gram.base import FLOAT64, Grams
-from widemargin.gram.build import build_gram, build_grams
-from widemargin.kernels.values import GammaResolver
+from widemargin.estimators.ridge_kernel import RIDGE_KERNEL_RULES, RidgeKernel
 from widemargin.rows.shards import Shards
-from widemargin.rows.survey import Survey
 from widemargin.runtime import memory
 from widemargin.runtime.arrays import Floats, Indices, count_rows, take_rows
 from widemargin.runtime.blas import single_threaded_blas
@@ -39,14 +25,13 @@ from widemargin.runtime.team import Team
 from widemargin.solvers.linear.features import Features
 from widemargin.solvers.outcome import Stop, worst_of
 from widemargin.solvers.ridge.linear import solve_linear
-from widemargin.solvers.ridge.solve import SMALL, Settings, Solution, solve
+from widemargin.solvers.ridge.solve import Settings, Solution, solve
 from widemargin.solvers.ridge.streamed import solve_streamed
 from widemargin.solvers.ridge.system import System
 
 # Fixed, since the memory decides how the system is solved, and so the last digits of the answer.
 _AUTOMATIC_MB = 1400
 _FEW_ROWS = 1000  # they fit anywhere, and asking for the free memory would slow them down
-_NEGATED_CHI2 = formulas.Term(formulas.CHI2_DISTANCE, formulas.POWER, gamma=-1.0)
 _ADVICE = {
     Stop.TIME_LIMIT: "time_limit was reached. Raise it, or raise alpha",
     Stop.STALLED: "progress was too slow. Raise alpha, or raise cache_size",
@@ -60,11 +45,7 @@ def _are_penalties(alpha: Any) -> bool:
     return entries.ndim <= 1 and all(map(checks.NON_NEGATIVE.holds, entries.flat))
 
 
-def _unit_rows(X: Any) -> Any:
-    return checks.canonical(normalize(X))
-
-
-class KernelRidge(MultiOutputMixin, Regressor, KernelModel):
+class KernelRidge(MultiOutputMixin, Regressor, RidgeKernel):
     """Kernel ridge regression within a memory budget, with a certificate.
 
     Minimises Σ (yᵢ − f(xᵢ) − b)² + α‖f‖², by solving (K + αI)c = y − b.
@@ -107,6 +88,21 @@ class KernelRidge(MultiOutputMixin, Regressor, KernelModel):
     n_features_in_, feature_names_in_
         As in scikit-learn.
 
+    Notes
+    -----
+    A step takes time in n². A small α with a rough kernel needs many steps once the preconditioner
+    has filled `cache_size`, so raise that. Another `cache_size` can change the result within `tol`.
+    float64 cannot show a residual below about 1e-16 ‖K‖ ‖c‖, so at a very small α the fit warns.
+    If K + αI is singular and y is outside its range, the fit warns and returns the least-squares
+    solution or, above 1,200 rows, the ridge solution for α = 1e-10 trace(K). A plain callable runs
+    on one thread, and if its whole matrix fits in a quarter of `cache_size`, that is computed
+    first, whatever `time_limit`.
+
+    With the linear kernel and fewer columns than rows, the residual is that of the normal
+    equations, and columns that depend on each other to within rounding count as dependent. At α = 0
+    only a factorisation bounds the optimum. So with over 2,048 columns, or over 1,200 that are not
+    independent, the certificate's `dual` is 0 however small the residual.
+
     Examples
     --------
     >>> from widemargin import KernelRidge
@@ -116,13 +112,9 @@ class KernelRidge(MultiOutputMixin, Regressor, KernelModel):
     """
 
     _rules: ClassVar = {
-        **KERNEL_RULES,
+        **RIDGE_KERNEL_RULES,
         **{name: rule for name, rule in RUN_RULES.items() if name != "max_iter"},
         "alpha": checks.Rule(_are_penalties, "a non-negative, finite number, or one per target"),
-        "kernel": checks.one_of("polynomial", "cosine", "additive_chi2") | KERNEL_RULES["kernel"],
-        "gamma": checks.GAMMA | checks.NONE,
-        "degree": checks.NON_NEGATIVE,
-        "kernel_params": checks.Rule(lambda given: isinstance(given, dict), "a dict") | checks.NONE,
         "fit_intercept": checks.BOOLEAN,
         "warm_start": checks.BOOLEAN,
         "n_centers": N_CENTERS,
@@ -150,9 +142,6 @@ class KernelRidge(MultiOutputMixin, Regressor, KernelModel):
         store_parameters(self, locals())
 
     alpha: Any
-    gamma: float | str | None
-    degree: float
-    kernel_params: dict[str, Any] | None
     fit_intercept: bool
     warm_start: bool
     tol: float
@@ -180,7 +169,6 @@ class KernelRidge(MultiOutputMixin, Regressor, KernelModel):
         """
         last = getattr(self, "dual_coef_", None) if self.warm_start else None
         with self._fitting():
-            self._normalises = isinstance(self.kernel, str) and self.kernel == "cosine"
             self.X_fit_ = self._training_rows(X)
             weights = checks.check_weights(sample_weight, count_rows(self.X_fit_))
             y = checks.check_targets(y, weights)
@@ -214,46 +202,6 @@ class KernelRidge(MultiOutputMixin, Regressor, KernelModel):
     def predict(self, X: Any) -> Floats:
         """The predictions, of shape (n_samples,) or (n_samples, n_targets) as y was."""
         return self._evaluate(X, lambda rows: rows[0] if self.dual_coef_.ndim == 1 else rows.T)
-
-    @property
-    def _threads(self) -> int | None:
-        """Calls for single rows hold the GIL, and only the main thread could be interrupted."""
-        return 1 if is_function(self.kernel) else self.n_jobs
-
-    def _check_rows(self, X: Any, reset: bool) -> Any:
-        return self._as_kernel_input(super()._check_rows(X, reset))
-
-    def _as_kernel_input(self, X: Any) -> Any:
-        """The cosine kernel is the linear one on rows of length 1."""
-        if self._normalises and isinstance(X, Shards):
-            return X.transformed(_unit_rows)
-        return _unit_rows(X) if self._normalises else X
-
-    def _as_kernel_sees(self, X: Any) -> Any:
-        return _unit_rows(X) if self.kernel == "cosine" else X
-
-    def _kernel_on(self, X: Any, weights: Floats, room: int, team: Team) -> tuple[Any, Grams]:
-        """The formula for these rows, and its matrix."""
-        formula, summary = settle_formula(X, weights, self._formula, team)
-        rows = np.flatnonzero(weights)
-        grams = self._grams(formula, X, summary, len(rows), room, team)
-        check_size(grams.exact, rows)
-        return formula, grams
-
-    def _formula(self, resolve: GammaResolver) -> formulas.Formula:
-        kernel, gamma = self.kernel, "auto" if self.gamma is None else self.gamma
-        if is_function(kernel):
-            params = self.kernel_params or {}
-            return formulas.Function(partial(pairwise_kernels, metric=kernel, **params))
-        if kernel == "additive_chi2":
-            return _NEGATED_CHI2
-        if isinstance(kernel, str):
-            kernel = {"polynomial": "poly", "cosine": "linear"}.get(kernel, kernel)
-        if kernel == "poly" and self.degree % 1:
-            params = {"degree": self.degree, "gamma": resolve(gamma), "coef0": self.coef0}
-            return formulas.Function(partial(polynomial_kernel, **params))
-        own = SimpleNamespace(kernel=kernel, gamma=gamma, degree=int(self.degree), coef0=self.coef0)
-        return formula_of(own, resolve)
 
     def _budget(self, n_rows: int) -> int:
         """The budget shapes the preconditioner, so "auto" is fixed unless memory is too short."""
@@ -328,21 +276,6 @@ class KernelRidge(MultiOutputMixin, Regressor, KernelModel):
         self.X_fit_ = reduction.features.centers.vectors
         self.certificate_ = reduction.certificate(certificates)
         return solutions, np.ascontiguousarray(coefficients.T)
-
-    def _grams(
-        self, formula: Any, X: Any, summary: Survey | None, n_rows: int, room: int, team: Team
-    ) -> Grams:
-        if is_function(self.kernel) and FLOAT64.itemsize * count_rows(X) ** 2 < room / 4:
-            # A call for each value is so slow that none should be made twice.
-            X = check_array(
-                formula.evaluate(X, None), input_name="The kernel matrix", dtype=FLOAT64, order="C"
-            )
-            formula = formulas.Precomputed()
-        device = None if formula == formulas.LINEAR else self._device
-        if n_rows > SMALL and formula != formulas.LINEAR:
-            return build_grams(formula, X, summary, team, device=device)
-        exact = build_gram(formula, X, summary, FLOAT64, team, device=device)
-        return Grams(exact, exact)
 
     def _expand(
         self, formula: Any, X: Any, rows: Indices, solutions: list[Solution], slopes: Floats

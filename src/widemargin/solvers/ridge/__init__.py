@@ -2,5 +2,6 @@
 
 `system` states it and `product` multiplies by it. `cholesky` inverts it, and `nystrom` does so
 approximately; `inverse` chooses between them. `search` minimises the residual, and `solve` sets the
-precision and certifies the answer. `linear` poses the system in the smaller of n and d.
+precision and certifies the answer. `linear` poses the system in the smaller of n and d, and
+`normal` inverts it in d.
 """

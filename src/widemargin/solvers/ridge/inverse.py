@@ -53,6 +53,10 @@ class Inverse:
             self._solve_constant()
 
     @property
+    def is_exact(self) -> bool:
+        return isinstance(self._factor, Cholesky)
+
+    @property
     def is_singular(self) -> bool:
         return isinstance(self._factor, Cholesky) and self._factor.is_singular
 

@@ -1,25 +1,22 @@
 """Ordinary ridge regression, as a system in the smaller of n and d."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.linalg import cho_solve, lapack
 
-from widemargin.gram.base import FLOAT64, Gram, Grams
+from widemargin.gram.base import Grams
 from widemargin.gram.factored import FactoredGram
-from widemargin.gram.supplied import PrecomputedGram
 from widemargin.rows.stored import StoredRows, arrange, far_origin
-from widemargin.runtime.arrays import Floats, Matrix, spans, to_dense
+from widemargin.runtime.arrays import Floats, Matrix, to_dense
 from widemargin.runtime.team import Team
 from widemargin.solvers.outcome import Stop, certify
+from widemargin.solvers.ridge.normal import Factor, factorise, searcher
 from widemargin.solvers.ridge.solve import Settings, Solution, solve
 from widemargin.solvers.ridge.system import System, norms
 
-_NORMAL_MATRIX_COLUMNS = 2048  # with more, XᵀWX is not formed
-_NORMAL_MATRIX_COPIES = 8  # that are in memory at once
-_LEAST_PIVOT = 1e-8  # relative; below it, the normal equations have lost half of their digits
-_CORRECTIONS, _EXACT_ENOUGH = 3, 1e-9
+_CORRECTIONS, _EXACT_ENOUGH, _LAST_DIGITS = 3, 1e-9, 1e-12
 _MOST_QR_WORK = 1e9  # it cannot be interrupted
 
 
@@ -59,112 +56,105 @@ def _in_rows(
 def _in_columns(
     system: System, targets: Floats, rows: StoredRows, settings: Settings
 ) -> tuple[list[Solution], Floats]:
-    """Solve (XᵀWX + αI)w = XᵀWy, with X and y centred if there is an intercept."""
-    weights, alpha = system.roots**2, system.alpha
-    means, levels = np.zeros(rows.n_columns), system.levels(targets)
-    if system.has_intercept:
-        means = rows.transposed_times(system.constant**2)
-    matrix = _normal_matrix(system, rows, means, settings.memory)
-    gram = _normal_gram(system, rows, matrix)
-    normal = System(np.arange(rows.n_columns), np.ones(rows.n_columns), alpha, has_intercept=False)
-    # The residual in the rows is larger than that in the columns by up to ‖K‖ / α.
-    settings = replace(settings, to_last_digits=True)
-    factor, is_delicate = _triangular_factor(system, rows, means, matrix)
-
-    def times(vectors: Floats) -> Floats:
-        return rows.times(vectors) - (vectors @ means)[:, None]
-
-    def transposed_times(vectors: Floats) -> Floats:
-        return rows.transposed_times(vectors) - np.outer(vectors.sum(axis=1), means)
-
-    def inverse(vectors: Floats) -> Floats:
-        if factor is not None:
-            return np.ascontiguousarray(cho_solve((factor, False), vectors.T).T)
-        silent = replace(settings, monitor=settings.monitor.silent())
-        return np.array(
-            [each.coefficients for each in solve(normal, vectors, Grams(gram, gram), silent)]
-        )
-
-    centred = targets - levels[:, None]
-    sides = transposed_times(centred * weights)
-    solutions = solve(normal, sides, Grams(gram, gram), settings)
-    slopes = inverse(sides) if is_delicate else np.array([each.coefficients for each in solutions])
-    for corrections_left in reversed(range(1 + _CORRECTIONS * is_delicate)):
-        errors = centred - times(slopes)
-        pulls = transposed_times(errors * weights)
-        gradients = pulls - alpha * slopes
-        if corrections_left:
-            slopes += inverse(gradients)
-
-    # Dividing by α magnifies rounding, so c is moved until Xᵀc = w.
-    coefficients = errors * weights / alpha if alpha else np.zeros(errors.shape)
-    shortfalls = slopes - pulls / alpha if alpha else slopes
-    if (norms(shortfalls) > _EXACT_ENOUGH * norms(slopes)).any():
-        coefficients += times(inverse(shortfalls)) * weights
-
-    for index, (solution, w, gradient) in enumerate(zip(solutions, slopes, gradients, strict=True)):
-        primal = float(errors[index] ** 2 @ weights + alpha * (w @ w))
-        residual = float(np.linalg.norm(gradient) / (np.linalg.norm(sides[index]) or 1))
-        converged = solution.certificate.converged
-        if factor is not None:
-            gap = abs(float(gradient @ inverse(gradient[None])[0]))
-            converged = gap <= settings.tol**2 * float(centred[index] ** 2 @ weights)
-        elif alpha:
-            gap = float(gradient @ gradient) / alpha
-        else:  # the matrix is singular, and this holds on the part of it that float64 can see
-            gap = 0.0 if converged else primal
-        gap = min(gap, primal)
-        solutions[index] = solution._replace(
-            coefficients=coefficients[index],
-            intercept=float(levels[index] - w @ means),
-            certificate=certify(converged, residual, primal - gap, gap),
-            stop=None if converged else solution.stop or Stop.PRECISION,
-        )
-    return solutions, slopes
-
-
-def _normal_matrix(system: System, rows: StoredRows, means: Floats, memory: int) -> Floats | None:
-    """XᵀWX, if it is small enough to form."""
-    width, weights = rows.n_columns, system.roots**2
-    if (
-        width > _NORMAL_MATRIX_COLUMNS
-        or _NORMAL_MATRIX_COPIES * FLOAT64.itemsize * width**2 > memory
-    ):
-        return None
-    lower = np.tril(rows.normal_matrix(weights)[:width, :width])
-    return lower + np.tril(lower, -1).T - weights.sum() * np.outer(means, means)
-
-
-def _triangular_factor(
-    system: System, rows: StoredRows, means: Floats, matrix: Floats | None
-) -> tuple[Floats | None, bool]:
-    """R with RᵀR = XᵀWX + αI, unless that is singular or too large, and whether it took a QR.
-
-    Forming XᵀWX squares the conditioning, and loses the difference between nearly equal columns.
-    """
-    if matrix is None:
-        return None, False
-    width, diagonal = len(matrix), np.abs(matrix.diagonal()) + system.alpha
-    factor, failed = lapack.dpotrf(matrix + system.alpha * np.eye(width))
-    if not failed and (factor.diagonal() ** 2 > _LEAST_PIVOT * diagonal).all():
-        return factor, False
-    factor = system.alpha**0.5 * np.eye(width)
-    for span in spans(rows.n_rows, max(2**20 / width, width / 2)):
-        block = to_dense(rows.subset(np.arange(span.start, span.stop)).to_matrix()) - means
-        factor = np.linalg.qr(np.vstack([factor, block * system.roots[span, None]]), mode="r")
-    is_regular = (factor.diagonal() ** 2 > _LEAST_PIVOT**3 * diagonal).all()
-    return (factor, True) if is_regular else (None, False)
-
-
-def _normal_gram(system: System, rows: StoredRows, matrix: Floats | None) -> Gram:
-    width = rows.n_columns
-    if matrix is not None:
-        return PrecomputedGram(matrix, np.arange(width), rows.team)
-    X = rows.to_matrix()
-    if sp.issparse(X):
-        columns = (sp.diags_array(system.roots) @ X).T.tocsr()
+    equations = _NormalEquations(system, targets, rows)
+    if factor := factorise(system, rows, equations.means, settings.memory):
+        fit, verdicts = equations.solve_by(factor, settings.tol)
+        inverse = factor.solve
     else:
-        columns = np.empty(X.shape[::-1])
-        for span in spans(len(X), 2**20 / width):
-            columns[:, span] = X[span].T * system.roots[span]
-    return FactoredGram(columns, rows.team, system.constant if system.has_intercept else None)
+        search = searcher(system, rows, settings)
+        found = search(equations.sides, True)
+        fit = equations.fit_at(np.array([each.coefficients for each in found]))
+        gaps = equations.blind_gaps(fit).tolist()
+        verdicts = [
+            _Verdict(gap, each.stop, each.steps) for gap, each in zip(gaps, found, strict=True)
+        ]
+
+        def inverse(sides: Floats, /) -> Floats:
+            return np.array([each.coefficients for each in search(sides, False)])
+
+    solutions = equations.solutions(fit, verdicts, inverse)
+    for solution in solutions if factor else ():
+        settings.monitor.report(equations, solution.certificate.kkt_violation, finished=True)
+    return solutions, fit.slopes
+
+
+class _Fit(NamedTuple):
+    """A row for each target."""
+
+    slopes: Floats
+    errors: Floats
+    pulls: Floats  # XᵀW errors
+    gradients: Floats  # the residuals of the equations
+
+
+class _Verdict(NamedTuple):
+    gap: float
+    stop: Stop | None
+    steps: int = 1
+
+
+class _NormalEquations:
+    """(XᵀWX + αI)w = XᵀWy, with X and y centred if there is an intercept."""
+
+    def __init__(self, system: System, targets: Floats, rows: StoredRows) -> None:
+        self._rows, self._weights, self._alpha = rows, system.roots**2, system.alpha
+        self._is_centred, self._levels = system.has_intercept, system.levels(targets)
+        self._targets = targets - self._levels[:, None]
+        self.means = np.zeros(rows.n_columns)
+        if system.has_intercept:
+            self.means = rows.transposed_times(system.constant**2)
+        self.sides = self._pulls(self._targets)
+
+    def fit_at(self, slopes: Floats) -> _Fit:
+        errors = self._targets - self._outputs(slopes)
+        pulls = self._pulls(errors)
+        return _Fit(slopes, errors, pulls, pulls - self._alpha * slopes)
+
+    def solve_by(self, factor: Factor, tol: float) -> tuple[_Fit, list[_Verdict]]:
+        """The gap is gᵀH⁻¹g, for the residual g and the matrix H."""
+        slopes, sizes = factor.solve(self.sides), self._targets**2 @ self._weights
+        for _ in range(1 + _CORRECTIONS):
+            fit = self.fit_at(slopes)
+            moves = factor.solve(fit.gradients)
+            gaps = np.abs((moves * fit.gradients).sum(axis=1))
+            if not factor.is_delicate and (gaps <= min(tol, _LAST_DIGITS) ** 2 * sizes).all():
+                break
+            slopes = slopes + moves
+        stops = [None if is_met else Stop.PRECISION for is_met in gaps <= tol**2 * sizes]
+        proved = gaps if factor.is_whole else self.blind_gaps(fit)
+        return fit, list(map(_Verdict, proved.tolist(), stops))
+
+    def blind_gaps(self, fit: _Fit) -> Floats:
+        """What holds of any X. Without a penalty, a small residual bounds nothing."""
+        if not self._alpha:
+            return np.full(len(fit.slopes), np.inf)
+        with np.errstate(over="ignore"):
+            return norms(fit.gradients) ** 2 / self._alpha
+
+    def solutions(
+        self, fit: _Fit, verdicts: list[_Verdict], inverse: Callable[[Floats], Floats]
+    ) -> list[Solution]:
+        alpha, weights, lengths = self._alpha, self._weights, norms(fit.slopes)
+        # Dividing by α magnifies rounding, so c is moved until Xᵀc = w.
+        coefficients = fit.errors * weights / alpha if alpha else np.zeros(fit.errors.shape)
+        shortfalls = fit.slopes - fit.pulls / alpha if alpha else fit.slopes
+        if (norms(shortfalls) > _EXACT_ENOUGH * lengths).any():
+            coefficients += self._outputs(inverse(shortfalls)) * weights
+        primals = (fit.errors**2 @ weights + alpha * lengths**2).tolist()
+        intercepts = (self._levels - fit.slopes @ self.means).tolist()
+        left, sides = norms(fit.gradients).tolist(), norms(self.sides).tolist()
+        solutions = []
+        for at, (gap, stop, steps) in enumerate(verdicts):
+            gap = min(gap, primals[at])  # the objective is never negative
+            certificate = certify(not stop, left[at] / (sides[at] or 1), primals[at] - gap, gap)
+            solutions.append(Solution(coefficients[at], intercepts[at], certificate, steps, stop))
+        return solutions
+
+    def _outputs(self, slopes: Floats) -> Floats:
+        outputs = self._rows.times(slopes)
+        return outputs - (slopes @ self.means)[:, None] if self._is_centred else outputs
+
+    def _pulls(self, errors: Floats) -> Floats:
+        weighted = errors * self._weights
+        pulls = self._rows.transposed_times(weighted)
+        return pulls - np.outer(weighted.sum(axis=1), self.means) if self._is_centred else pulls

@@ -154,14 +154,19 @@ class _Solver:
         """Search for as long as rounding allows, recompute the residual in float64, and repeat."""
         system, tol = self._system, self._settings.tol
         vectors, residuals = np.zeros(sides.shape), sides.copy()
-        lengths = norms(sides)
-        # Without a penalty, a start could keep a part that the shortest solution lacks.
-        if starts is not None and starts.any() and system.alpha >= _SAFE_ALPHA * self._sizes.sum():
+        lengths, steps = norms(sides), 0
+        if self._inverse.is_exact and self._gram is self._exact:
+            starts, steps = self._inverse.solve(sides), 1
+        elif system.alpha < _SAFE_ALPHA * self._sizes.sum():
+            starts = (
+                None  # without a penalty, it could keep a part that the shortest solution lacks
+            )
+        if starts is not None and starts.any():
             starts = system.project(starts)
             checked = sides - self._check(starts)
             helps = norms(system.project(checked)) < lengths
             vectors[helps], residuals[helps] = starts[helps], checked[helps]
-        left, steps = norms(system.project(residuals)), 0
+        left = norms(system.project(residuals))
         self._directions.clear()
         while True:
             goals = tol * lengths
