@@ -13,7 +13,7 @@ from sklearn.datasets import load_svmlight_file
 from widemargin.tables import read_data
 
 N_FEATURES = 20
-MOST_EXCEL_ROWS = 10_000  # writing more takes minutes
+MOST_ROWS = {"mixed.xlsx": 10_000, "wide.csv": 10_000}  # writing more takes minutes
 
 
 def mixed(n_rows):
@@ -28,18 +28,26 @@ def mixed(n_rows):
     return frame
 
 
-def numeric(n_rows):
-    return pd.DataFrame(np.random.default_rng(0).normal(size=(n_rows, N_FEATURES))).add_prefix("x")
+def numeric(n_rows, width=N_FEATURES):
+    return pd.DataFrame(np.random.default_rng(0).normal(size=(n_rows, width))).add_prefix("x")
 
 
-def write_rows(path, n_rows, template, header=""):
-    rows = numeric(n_rows).to_numpy().tolist()
+def write_rows(path, n_rows, template, header="", width=N_FEATURES):
+    rows = numeric(n_rows, width).to_numpy().tolist()
     path.write_text(header + "".join(template % tuple(row) for row in rows))
 
 
-def write_numbers(path, n_rows):
-    template = ",".join(["%.6g"] * N_FEATURES) + "\n"
-    write_rows(path, n_rows, template, ",".join(numeric(0).columns) + "\n")
+def write_numbers(path, n_rows, form="%.6g", width=N_FEATURES):
+    template = ",".join([form] * width) + "\n"
+    write_rows(path, n_rows, template, ",".join(numeric(0, width).columns) + "\n", width)
+
+
+def write_reviews(path, n_rows):
+    """Prose with commas, quotes and line breaks."""
+    rng = np.random.default_rng(0)
+    words = np.array([*(f"word{n}" for n in range(60)), "well,", "but,", '"so"', "end.\n"])
+    texts = ["The " + " ".join(row) + " end" for row in rng.choice(words, (n_rows, 25)).tolist()]
+    pd.DataFrame({"stars": rng.integers(1, 6, n_rows), "review": texts}).to_csv(path, index=False)
 
 
 def write_libsvm(path, n_rows, digits):
@@ -50,6 +58,9 @@ def write_libsvm(path, n_rows, digits):
 EUROPEAN = {"sep": ";", "decimal": ","}
 CASES = {
     "numbers.csv": (write_numbers, pd.read_csv),
+    "17-digits.csv": (partial(write_numbers, form="%r"), pd.read_csv),
+    "wide.csv": (partial(write_numbers, width=1000), pd.read_csv),
+    "reviews.csv": (write_reviews, pd.read_csv),
     "mixed.csv": (lambda path, n: mixed(n).to_csv(path, index=False), pd.read_csv),
     "european.csv": (
         lambda path, n: mixed(n).to_csv(path, index=False, **EUROPEAN),
@@ -65,13 +76,10 @@ CASES = {
 }
 
 
-def best_seconds(read, path, repeats):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        read(path)
-        times.append(time.perf_counter() - start)
-    return min(times)
+def seconds(read, path):
+    start = time.perf_counter()
+    read(path)
+    return time.perf_counter() - start
 
 
 def main():
@@ -86,13 +94,14 @@ def main():
         for name in arguments.cases:
             write, peer = CASES[name]
             for n_rows in arguments.rows:
-                if name.endswith(".xlsx") and n_rows > MOST_EXCEL_ROWS:
+                if n_rows > MOST_ROWS.get(name, n_rows):
                     continue
                 path = (arguments.folder or Path(scratch)) / f"{n_rows}-{name}"
                 if not path.exists():
                     write(path, n_rows)
-                repeats = 3 if n_rows > 10_000 else 7
-                ours, theirs = (best_seconds(read, path, repeats) for read in (read_data, peer))
+                turns = range(5 if n_rows > 10_000 else 15)
+                times = [[seconds(read, path) for read in (read_data, peer)] for _ in turns]
+                ours, theirs = np.min(times, axis=0)
                 print(
                     f"| {name} | {n_rows:,} | {path.stat().st_size / 1e6:.2f} "
                     f"| {1e3 * ours:.1f} | {1e3 * theirs:.1f} | {theirs / ours:.2f} |",

@@ -370,3 +370,13 @@ def test_empty_rows_can_be_kept_except_at_the_end(tmp_path, monkeypatch, block_b
 def test_an_empty_line_is_a_row_of_a_lone_column_unless_double_spaced(read):
     for content, values in [("a\n1\n\n3\n\n", [1, 0, 3]), ("a\n\n1\n\n3\n\n", [1, 3])]:
         assert read(content, keep_empty_rows=True).frame["a"].fillna(0).tolist() == values
+
+
+def test_long_numbers_are_correctly_rounded(read):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=3000) * 10.0 ** rng.integers(-45, 45, 3000)
+    texts = [form % value for value in values.tolist() for form in ("%r", "%.15e", "%.18e")]
+    odd = (2 * rng.integers(2**52, 2**53, 1000) + 1).tolist()  # halfway between two floats
+    texts += [f"{tie}.0e0" for tie in odd] + [f"{5 * tie}e-1" for tie in odd]
+    texts += [f"{5 * tie + step}e-1" for tie in odd for step in (-1, 1)]
+    assert list(read("x\n" + "\n".join(texts)).frame["x"]) == list(map(float, texts))

@@ -44,14 +44,18 @@ def _joined(source: Source, chunks: Iterator[Cells]) -> list[Cells]:
     for cells in chunks:
         budget.spend(2 * cells.n_bytes + 16 * len(cells.lines) * (len(cells.columns) + 1))
         parts.append(cells)
-    return [Cells.joined(parts)] if len(parts) > 1 else parts
+    if len(parts) < 2:
+        return parts
+    lines = np.concatenate([part.lines for part in parts])
+    by_column = list(zip(*(part.columns for part in parts), strict=True))
+    return [Cells(_each(Column.joined, by_column, len(lines)), lines, n_bytes=0)]
 
 
-def _each(function: Callable[[int], Any], positions: Sequence[int], n_rows: int) -> list[Any]:
+def _each(function: Callable[[Any], Any], columns: Sequence[Any], n_rows: int) -> list[Any]:
     if n_rows < _ROWS_FOR_THREADS:
-        return [function(position) for position in positions]
+        return list(map(function, columns))
     with Team() as team:
-        return team.map(function, positions)
+        return team.map(function, columns)
 
 
 class _Survey:
@@ -99,17 +103,19 @@ class _Survey:
             self._decimals[position] = notation.mark or "."
 
     def table(self, columns: list[Column], lines: np.ndarray, notes: tuple[str, ...]) -> Table:
-        def convert(position: int) -> np.ndarray | pd.Series:
+        def convert(position: int) -> Any:
             if position in self._decimals:
                 values = columns[position].as_numbers(self._decimals[position])
-                return np.require(values, requirements="W")
-            return columns[position].as_text(self._kinds[position]).to_pandas()
+                return values if values.flags.writeable else values.copy()
+            return columns[position].as_text(self._kinds[position]).to_pandas().values
 
         names = [self._evidence[position].name for position in self._kinds]
         converted = _each(convert, list(self._kinds), len(lines))
-        frame = pd.DataFrame(
-            dict(zip(names, converted, strict=True)), copy=len(names) > _FEW_COLUMNS
-        )
+        if len(self._decimals) == len(names) > _FEW_COLUMNS:
+            frame = pd.DataFrame(np.array(converted).T, columns=names, copy=False)
+        else:
+            by_name = dict(zip(names, converted, strict=True))
+            frame = pd.DataFrame(by_name, copy=len(names) > _FEW_COLUMNS)
         kinds = dict(zip(names, self._kinds.values(), strict=True))
         texts = {name: columns[j].texts for name, j in zip(names, self._kinds, strict=True)}
 

@@ -16,7 +16,7 @@ from widemargin.tables.layout import BLANKS
 from widemargin.tables.numbers import MARKS, NUMBER_GAPS, TEXT_GAPS
 
 _GAPS = {"number": NUMBER_GAPS, "text": TEXT_GAPS | {""}, "verbatim": frozenset({""})}
-_SHORT_WORDS = pa.array(sorted(NUMBER_GAPS))
+_SHORT_WORDS = pa.array(sorted(NUMBER_GAPS), pa.large_string())
 _LONGEST_WORD = max(len(word.encode()) for word in NUMBER_GAPS)
 _SAMPLE = 1000
 _ASCII_BLANKS = "".join(filter(str.isascii, BLANKS))
@@ -26,6 +26,13 @@ _FULL_WIDTH_NUMBER = re.compile(r"[-+.,\d＋－．，]+")
 def _tidied(text: str) -> str:
     text = text.replace("\xa0", " ").replace("\u202f", " ")
     return unicodedata.normalize("NFKC" if _FULL_WIDTH_NUMBER.fullmatch(text) else "NFC", text)
+
+
+def _buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Where each of these large strings starts, and their bytes."""
+    _, offsets, data = texts.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return starts, np.frombuffer(data or b"", np.uint8, starts[-1])
 
 
 class Plain(NamedTuple):
@@ -53,7 +60,7 @@ class Column:
         sources = [part.texts for part in parts]
 
         def texts() -> pa.Array:
-            return pa.concat_arrays([source().cast(pa.large_string()) for source in sources])
+            return pa.concat_arrays([source() for source in sources])
 
         plains = [part.plain for part in parts if part.plain]
         marks = "".join(mark for mark in MARKS if all(mark in plain.marks for plain in plains))
@@ -74,8 +81,11 @@ class Column:
         if len(texts) < _SAMPLE or len(texts[:_SAMPLE].unique()) < 0.9 * _SAMPLE:
             encoded = texts.dictionary_encode()
             texts, codes = encoded.dictionary, encoded.indices.to_numpy()
-        if np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) < 128:
-            return pc.ascii_trim(texts, _ASCII_BLANKS), codes
+        offsets, data = _buffers(texts)
+        if data.max(initial=0) < 128:
+            ends = (data.take(at, mode="clip") for at in (offsets[:-1], offsets[1:] - 1))
+            is_trim = not len(data) or min(each.min() for each in ends) > ord(" ")
+            return texts if is_trim else pc.ascii_trim(texts, _ASCII_BLANKS), codes
         texts = pc.utf8_trim(texts, BLANKS)
         is_foreign = pc.invert(pc.string_is_ascii(texts))
         tidied = [_tidied(text) for text in texts.filter(is_foreign).to_pylist()]
@@ -98,7 +108,9 @@ class Column:
     @cached_property
     def _short_words(self) -> tuple[np.ndarray, np.ndarray]:
         """The positions in `distinct` of the spellings of gaps, and which each one is."""
-        short = np.flatnonzero(pc.binary_length(self.distinct).to_numpy() <= _LONGEST_WORD)
+        offsets, _ = _buffers(self.distinct)
+        if not len(short := np.flatnonzero(offsets[1:] - offsets[:-1] <= _LONGEST_WORD)):
+            return short, short
         which = pc.index_in(self.distinct.take(short), _SHORT_WORDS).fill_null(-1).to_numpy()
         return short[which >= 0], which[which >= 0]
 
@@ -115,8 +127,18 @@ class Column:
 
     def distinct_numbers(self, mark: str) -> np.ndarray:
         if mark not in self._numbers:
-            self._numbers[mark] = numbers.parse(self.distinct, mark)
+            values = np.full(len(self.distinct), np.nan)
+            if len(places := self._non_words):
+                values[places] = numbers.parse(self.distinct.take(places), mark)
+            self._numbers[mark] = values
         return self._numbers[mark]
+
+    @cached_property
+    def _non_words(self) -> np.ndarray:
+        """No number starts with a letter, and this test is far quicker than their pattern."""
+        offsets, data = _buffers(self.distinct)
+        initials = data.take(offsets[:-1], mode="clip") if len(data) else data
+        return np.flatnonzero(initials.view(np.int8) < ord("A"))  # or beyond ASCII
 
     def as_numbers(self, mark: str) -> np.ndarray:
         """NaN for gaps, and for what is not a number."""
@@ -127,7 +149,6 @@ class Column:
     def as_text(self, kind: Kind) -> pa.Array:
         """Null for what is a gap in a column of this kind."""
         texts, codes = self._encoded
-        texts = texts.cast(pa.large_string())  # as pandas keeps them
         if (is_gap := self.is_gap(kind)).any():
             texts = pc.if_else(is_gap, pa.scalar(None, texts.type), texts)
         return texts if codes is None else texts.take(codes)

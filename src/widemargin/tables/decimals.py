@@ -1,18 +1,23 @@
 """Compiled reading of a decimal number from bytes."""
 
+from fractions import Fraction
+from typing import Any
+
 import numpy as np
+from numba.extending import intrinsic
 
 from widemargin.runtime.jit import borrowing_helper
+from widemargin.tables.scanning import byte_at
 
 PLUS, MINUS, POINT, ZERO, _E = b"+-.0e"
-_POWERS = np.array([float(10**power) for power in range(23)])  # all exact
-_EXACT = 2**53
+_EXACT_DIGITS, _EXACT_POWER = 15, 22
 _FULL = 10**17
 
-
-@borrowing_helper
-def byte_at(text: np.ndarray, at: int) -> int:
-    return text[np.uint64(at)]  # an unsigned index needs no test for wrapping round
+# Each power of ten from -_REACH to _REACH as the sum of two floats.
+_REACH = 40
+_FRACTIONS = [Fraction(10) ** power for power in range(-_REACH, _REACH + 1)]
+_POWERS = np.array(_FRACTIONS, float)
+_POWER_RESTS = np.array([power - Fraction(float(power)) for power in _FRACTIONS], float)
 
 
 @borrowing_helper
@@ -30,12 +35,31 @@ def is_sign(byte: int) -> bool:
     return (byte == MINUS) | (byte == PLUS)
 
 
+@intrinsic
+def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return a(a, b, c), lambda _, builder, __, values: builder.fma(*values)
+
+
+@borrowing_helper
+def _rounded(mantissa: int, power: int) -> float:
+    """mantissa × 10^power, correctly rounded, or infinity if that takes more than this."""
+    if mantissa >= _FULL or not -_REACH <= power <= _REACH:
+        return np.inf
+    # The product to about 100 bits settles the rounding, unless it is next to a tie.
+    high, scale = float(mantissa), _POWERS[_REACH + power]
+    product = high * scale
+    small_terms = high * _POWER_RESTS[_REACH + power] + (mantissa - int(high)) * scale
+    rest = _fma(high, scale, -product) + small_terms
+    doubt = product * 2.0**-90
+    return product + rest if product + (rest - doubt) == product + (rest + doubt) else np.inf
+
+
 @borrowing_helper
 def number(text: np.ndarray, start: int, other_mark: int) -> tuple[int, int, float]:
     """Where the whole part ends, where the number ends, and its value.
 
-    An exact integer times or over an exact power of ten is rounded once, and so correctly. Other
-    numbers are left open for the caller, as infinity. What is no number is NaN.
+    A number that cannot be rounded here, as one of over 17 digits, is left open for the caller, as
+    infinity. What is no number is NaN.
     """
     first = start + is_sign(byte_at(text, start))
     point, mantissa = digits(text, first, 0)
@@ -51,7 +75,10 @@ def number(text: np.ndarray, start: int, other_mark: int) -> tuple[int, int, flo
         n_digits *= at > first
     if n_digits == 0:
         return point, at, np.nan
-    if mantissa > _EXACT or not -22 <= power <= 22:
-        return point, at, np.inf
-    value = mantissa * _POWERS[power] if power > 0 else mantissa / _POWERS[-power]
+    if n_digits <= _EXACT_DIGITS and -_EXACT_POWER <= power <= 0:
+        value = mantissa / _POWERS[np.uint64(_REACH - power)]  # both exact, so rounded once
+    else:
+        value = _rounded(mantissa, power)
+        if value == np.inf:
+            return point, at, value
     return point, at, value * (1.0 - 2.0 * (byte_at(text, start) == MINUS))

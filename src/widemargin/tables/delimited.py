@@ -4,7 +4,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import islice
 from statistics import median
 
 import numpy as np
@@ -15,7 +15,7 @@ from widemargin.tables.fields import split
 from widemargin.tables.grid import Cells, Grid
 from widemargin.tables.layout import SAMPLE_ROWS, Layout, Row, find_layout, footer_start
 from widemargin.tables.numbers import is_number
-from widemargin.tables.records import Records, quoted, record_blocks
+from widemargin.tables.records import Records, record_blocks
 from widemargin.tables.source import Source
 from widemargin.tables.streams import map_ahead, with_last
 from widemargin.tables.text import line_blocks
@@ -23,9 +23,9 @@ from widemargin.tables.text import line_blocks
 _DELIMITERS = "\t;|,"  # the first wins a tie, as commas also come in numbers and prose
 _SPELLED = {"\\t": "\t", "tab": "\t", "space": " "}
 _SAMPLE_BYTES = 2**18
+_COLUMNS_A_BLOCK, _MOST_BLOCKS = 300, 8  # each column of a block has a fixed cost
 _LEAST_RECORDS = 8
 _MOST_SAMPLE_LINES = 20_000
-_FOOTER_RECORDS = 30
 
 
 def grid(source: Source, options: Options) -> Grid:
@@ -64,7 +64,8 @@ def _sample(source: Source, options: Options) -> bytes:
 
 
 def _sample_records(source: Source, sample: bytes, delimiter: str) -> Iterator[Records]:
-    return record_blocks([(1, sample)], delimiter, source.line, is_sample=True)
+    blocks = record_blocks([(1, sample, True)], delimiter, source.line, is_sample=True)
+    return (records for records, _ in blocks)
 
 
 def _rows(source: Source, sample: bytes, delimiter: str) -> list[Row]:
@@ -72,14 +73,13 @@ def _rows(source: Source, sample: bytes, delimiter: str) -> list[Row]:
     for records in _sample_records(source, sample, delimiter):
         widths = records.widths()
         limits.check_columns(source.line(records.lines[widths.argmax()]), widths.max())
-        candidates = np.flatnonzero(np.diff(records.bounds) > widths).tolist()
-        rows += islice((row for at in candidates if (row := _row(records, at)).filled), SAMPLE_ROWS)
+        filled = (row for at in _unblank(records).tolist() if (row := _row(records, at)).filled)
+        rows += islice(filled, SAMPLE_ROWS)
     return rows
 
 
 def _row(records: Records, index: int) -> Row:
-    n_lines = records.text.count(b"\n", *records.bounds[index : index + 2])
-    return Row(int(records.lines[index]), records.fields(index), n_lines)
+    return Row(records.lines.item(index), records.fields(index), records.lines.item(index + 1))
 
 
 def _delimiter_of(source: Source, sample: bytes) -> str:
@@ -116,66 +116,73 @@ def _chunks(source: Source, options: Options, delimiter: str, layout: Layout) ->
         width = len(layout.names)
         if width == 1 and options.get("keep_empty_rows"):
             records = _with_empty_cells(records, layout)
-        cells = split(records, width) or split(_evened(source, records, layout), width)
-        assert cells is not None
+        cells = split(_evened(source, records, width), width)
         if (
             width == 1
             and len(cells.lines)
-            and (records.lines < cells.lines[-1]).sum() >= len(cells.lines)
+            and records.lines.searchsorted(cells.lines[-1]) >= len(cells.lines)
         ):
             source.note(source.name, "skipped the empty lines; write NA for a gap in a lone column")
         return cells
 
-    blocks = record_blocks(_body(source, options, layout.first_line), delimiter, source.line)
-    return map_ahead(parse, with_last(blocks))
+    return map_ahead(parse, record_blocks(_body(source, options, layout), delimiter, source.line))
 
 
-def _body(source: Source, options: Options, first_line: int) -> Iterator[tuple[int, bytes]]:
-    """The text from `first_line` on. A short last block joins the one before, as a footer may."""
-    held: tuple[int, bytes] | None = None
+def _body(source: Source, options: Options, layout: Layout) -> Iterator[tuple[int, bytes, bool]]:
+    """The rows' text. Blocks are joined for a wide table, and a short last one as a footer may."""
+    held: list[bytes] = []
+    first_line = layout.first_line
+    n_joined = min(1 + len(layout.names) // _COLUMNS_A_BLOCK, _MOST_BLOCKS)
     for (line, block), is_last in with_last(line_blocks(source, options.get("encoding"))):
-        if line < first_line:
+        if line < layout.first_line:
             line, block = first_line, block.split(b"\n", first_line - line)[-1]
-        if held and is_last and len(block) < _SAMPLE_BYTES:
-            line, block = held[0], held[1] + block
-        elif held:
-            yield held
-        held = (line, block) if block else None
-    if held:
-        yield held
+        if len(held) >= n_joined and not (is_last and len(block) < _SAMPLE_BYTES):
+            yield first_line, b"".join(held), False
+            first_line, held = line, []
+        if block:
+            held.append(block)
+    yield first_line, b"".join(held), True
 
 
 def _without_footer(source: Source, records: Records, layout: Layout) -> Records:
-    end = int(records.bounds.searchsorted(len(records.text.rstrip(b" \t\n,;"))))
-    tail = [_row(records, index) for index in range(max(0, end - _FOOTER_RECORDS), end)]
-    start = footer_start(source, [row for row in tail if row.filled], layout, source.line)
-    return records if start is None else records.part(0, int(records.lines.searchsorted(start)))
+    upwards = (_row(records, index) for index in _unblank(records)[::-1])
+    start = footer_start(source, upwards, layout, source.line)
+    return records if start is None else records.above(start)
+
+
+def _unblank(records: Records) -> np.ndarray:
+    """The records that hold more than delimiters."""
+    return np.flatnonzero(records.lengths() > records.widths())
 
 
 def _with_empty_cells(records: Records, layout: Layout) -> Records:
     """In a lone column an empty line is an empty cell, unless the file is double-spaced."""
-    is_empty = np.diff(records.bounds) == 1
-    if is_empty[(records.lines - layout.first_line) % 2 == 0].all() and len(records) > 2:
+    is_empty = records.lengths() == 1
+    is_spacing = (records.lines[:-1] - layout.first_line) % 2 == 0
+    if not is_empty.any() or (is_empty[is_spacing].all() and len(records) > 2):
         return records
-    text = np.frombuffer(records.text, np.uint8)
-    text = np.insert(text, records.bounds[:-1][is_empty].repeat(2), ord('"'))
-    bounds = records.bounds + 2 * np.append(0, is_empty.cumsum())
-    return Records(text.tobytes(), records.delimiter, bounds, records.lines)
+    return records.rewritten([b'""\n' if text == b"\n" else text for text in records.texts()])
 
 
-def _evened(source: Source, records: Records, layout: Layout) -> Records:
-    """The same rows with the header's number of fields, where that changes no value."""
-    width = len(layout.names)
-    texts = [records.text[start:end] for start, end in pairwise(records.bounds.tolist())]
-    is_odd = (records.widths() != width) & (np.diff(records.bounds) > 1)
-    for index in np.flatnonzero(is_odd).tolist():
+def _evened(source: Source, records: Records, width: int) -> Records:
+    """Without the comments and blank rows among those that have another number of fields.
+
+    Raises for the rest, unless they only have empty fields to spare.
+    """
+    spare = records.widths() - width
+    odd = np.flatnonzero(spare)
+    if not len(odd):
+        return records
+    spare, ends = spare[odd], records.firsts[odd + 1]
+    has_only_delimiters = records.edges[ends] - records.edges[ends - spare.clip(0)] == spare
+    skipped = []
+    for index in odd[~has_only_delimiters & (records.lengths()[odd] > 1)].tolist():
         row = _row(records, index)
+        if len(row.cells) > width and not any(row.cells[width:]):
+            continue
         if row.is_comment:
             source.note(source.name, "skipped the comment lines that start with '#'")
-        if row.is_comment or not row.filled:
-            texts[index] = b"\n"
-            continue
-        if len(row.cells) < width or any(row.cells[width:]):
+        elif row.filled:
             hint = "put quotes around values that hold the delimiter, or name every column"
             if len(row.cells) < width:
                 hint = "complete the row, or delete it"
@@ -183,7 +190,8 @@ def _evened(source: Source, records: Records, layout: Layout) -> Records:
                 source.line(row.line),
                 f"expected {width} fields, but found {len(row.cells)}; {hint}",
             )
-        fields = (quoted(cell.encode()) for cell in row.cells[:width])
-        texts[index] = records.delimiter.encode().join(fields) + b"\n"
-    bounds = np.cumsum([0, *map(len, texts)])
-    return Records(b"".join(texts), records.delimiter, bounds, records.lines)
+        skipped.append(index)
+    texts = records.texts() if skipped else []
+    for index in skipped:
+        texts[index] = b"\n"
+    return records.rewritten(texts) if skipped else records

@@ -1,23 +1,83 @@
-"""The compiled parser of regular delimited text."""
+"""The compiled parser of delimited text.
+
+A field runs from just after one of the `edges` to the next, and is named by the first of the two.
+"""
 
 import numpy as np
 
 from widemargin.runtime.jit import borrowing_helper, jit
-from widemargin.tables.decimals import POINT, ZERO, byte_at, is_sign, number
-
-# What a column's cells have shown. A mark is sure where it cannot be setting off thousands.
-HAS_POINT, SURE_POINT, HAS_COMMA, SURE_COMMA, HAS_CODE, HAS_WORD, HAS_OPEN = (
-    1 << bit for bit in range(7)
+from widemargin.tables.decimals import POINT, ZERO, is_sign, number
+from widemargin.tables.scanning import (
+    STRETCH,
+    byte_at,
+    copy_stretch,
+    lowest_bit,
+    n_bits,
+    places_of,
+    word_at,
 )
 
+# What a column's cells have shown. A mark is sure where it cannot be setting off thousands.
+HAS_POINT, SURE_POINT, HAS_COMMA, SURE_COMMA, HAS_CODE, HAS_WORD, HAS_OPEN, HAS_GAP_WORD = (
+    1 << bit for bit in range(8)
+)
+EDGES_AT_ONCE = 8
+
 _LINE_FEED, _SPACE, _QUOTE, _COMMA = b'\n ",'
+_BAND = 128  # rows whose text stays in the cache while their columns are read in turn
+
+
+@jit
+def scan(
+    text: np.ndarray, delimiter: int, edges: np.ndarray, firsts: np.ndarray, lines: np.ndarray
+) -> tuple[int, bool, bool]:
+    """Fill in the edges, and for each record its first field and the line feeds before it.
+
+    Returns the number of complete records, whether the quotes in turn open and close a field or
+    come in pairs inside one, and whether the last is left open.
+    """
+    edges[0], firsts[0], lines[0] = -1, 0, 0
+    n_fields = n_records = n_feeds = within = closing = strays = 0
+    may_open = -1
+    for at in range(0, len(text), STRETCH):
+        quotes, feeds = places_of(text, at, _QUOTE), places_of(text, at, _LINE_FEED)
+        separators = places_of(text, at, delimiter) | feeds
+        parity = quotes
+        for power in range(6):
+            parity ^= parity << (1 << power)
+        within = parity ^ (within >> 63)  # the top bits carry over from the stretch before
+        follows_edge = (separators | quotes) << 1 | (may_open < 0)
+        follows_closing = (quotes & ~within) << 1 | (closing < 0)
+        may_open, closing = separators | quotes, quotes & ~within
+        strays |= (quotes & within & ~follows_edge) | (follows_closing & ~may_open)
+
+        separators &= ~within
+        while feeds:
+            feed = feeds & -feeds
+            feeds, n_feeds = feeds ^ feed, n_feeds + 1
+            if feed & separators:
+                n_records += 1
+                firsts[np.uint64(n_records)] = n_fields + 1 + n_bits(separators & (feed - 1))
+                lines[np.uint64(n_records)] = n_feeds
+        slot, n_fields = n_fields + 1, n_fields + n_bits(separators)
+        while separators:  # writing too many costs less than a branch for each
+            for _ in range(EDGES_AT_ONCE):
+                edges[np.uint64(slot)] = at + lowest_bit(separators)
+                separators, slot = separators & (separators - 1), slot + 1
+    return n_records, strays == 0, within < 0
 
 
 @borrowing_helper
-def _after_spaces(text: np.ndarray, at: int) -> int:
-    while byte_at(text, at) == _SPACE:
-        at += 1
-    return at
+def _content(text: np.ndarray, edges: np.ndarray, field: int) -> tuple[int, int]:
+    """Where the field starts and stops, without its quotes and the spaces inside them."""
+    start, stop = edges[np.uint64(field)] + 1, np.int64(edges[np.uint64(field + 1)])
+    if byte_at(text, start) == _QUOTE:
+        start, stop = start + 1, stop - 1
+    while byte_at(text, start) == _SPACE:
+        start += 1
+    while stop > start and byte_at(text, stop - 1) == _SPACE:
+        stop -= 1
+    return start, stop
 
 
 @borrowing_helper
@@ -26,72 +86,67 @@ def _signs_of(text: np.ndarray, start: int, point: int, end: int, value: float) 
     has_zero_first = byte_at(text, first) == ZERO
     signs = HAS_OPEN * (value == np.inf)
     if point == end:
-        return signs | HAS_CODE * ((has_zero_first & (end - first > 1)) | (value == np.inf))
+        return signs | HAS_CODE * ((has_zero_first & (end - first > 1)) | (abs(value) >= 2**53))
     is_sure = (end - point != 4) | (point - first > 3) | (point == first) | has_zero_first
     mark = HAS_POINT + SURE_POINT * is_sure
     byte = byte_at(text, point)
     return signs | mark * (byte == POINT) | HAS_COMMA * mark * (byte == _COMMA)
 
 
-@jit
-def split(
-    text: np.ndarray, delimiter: int, starts: np.ndarray, values: np.ndarray, signs: np.ndarray
-) -> bool:
-    """Fill in where each field starts, its number or NaN, and each column's signs.
+@borrowing_helper
+def _is_among(text: np.ndarray, start: int, stop: int, words: np.ndarray) -> bool:
+    is_found = False
+    if stop - start < 8:
+        word = word_at(text, start) & ((1 << 8 * (stop - start)) - 1)
+        for index in range(len(words)):
+            is_found |= words[index] == word
+    return is_found
 
-    `starts` is (rows, columns + 1) and `values` is (columns, rows). Empty lines are not rows.
-    Returns whether every row had the right number of fields.
-    """
+
+@jit
+def read_numbers(
+    text: np.ndarray,
+    edges: np.ndarray,
+    firsts: np.ndarray,
+    gap_words: np.ndarray,
+    values: np.ndarray,
+    signs: np.ndarray,
+) -> None:
+    """Fill in each column's signs, and its `values` up to its first word, with NaN for gaps."""
     width, n_rows = values.shape
-    unquoted_mark = POINT if delimiter == _COMMA else _COMMA
-    at = 0
-    for row in range(n_rows):
-        while byte_at(text, at) == _LINE_FEED:
-            at += 1
+    for band in range(0, n_rows, _BAND):
         for column in range(width):
-            starts[row, column] = at
-            is_quoted = byte_at(text, at) == _QUOTE
-            start = _after_spaces(text, at + 1 if is_quoted else at)
-            point, end, value = number(text, start, _COMMA if is_quoted else unquoted_mark)
-            at = after = _after_spaces(text, end)
-            if is_quoted:
-                while byte_at(text, at) != _QUOTE or byte_at(text, at + 1) == _QUOTE:
-                    at += 1 + (byte_at(text, at) == _QUOTE)
-                at, after = at + 1, after + 1
-            else:
-                while (byte_at(text, at) != delimiter) & (byte_at(text, at) != _LINE_FEED):
-                    at += 1
-            if at == after and not np.isnan(value):
-                signs[column] |= _signs_of(text, start, point, end, value)
-            else:
+            seen = signs[column]
+            for row in range(band, min(band + _BAND, n_rows)):
+                if seen & HAS_WORD:
+                    break
+                start, stop = _content(text, edges, firsts[np.uint64(row)] + column)
                 value = np.nan
-                signs[column] |= HAS_WORD * (at > after or end > start)
-            values[column, row] = value
-            if byte_at(text, at) == _LINE_FEED and column < width - 1:
-                return False
-            at += 1
-        starts[row, width] = at
-        while byte_at(text, at - 1) != _LINE_FEED:  # trailing delimiters
-            byte = byte_at(text, at)
-            if (byte != delimiter) & (byte != _SPACE) & (byte != _LINE_FEED):
-                return False
-            at += 1
-    return True
+                if stop > start:
+                    other_mark = POINT if byte_at(text, stop) == _COMMA else _COMMA
+                    point, end, value = number(text, start, other_mark)
+                    if end == stop and not np.isnan(value):
+                        seen |= _signs_of(text, start, point, end, value)
+                    else:
+                        seen |= (
+                            HAS_GAP_WORD if _is_among(text, start, stop, gap_words) else HAS_WORD
+                        )
+                        value = np.nan
+                values[np.uint64(column), np.uint64(row)] = value
+            signs[column] = seen
 
 
 @jit
 def gather(
-    text: np.ndarray, starts: np.ndarray, stops: np.ndarray, offsets: np.ndarray, out: np.ndarray
+    text: np.ndarray, edges: np.ndarray, fields: np.ndarray, offsets: np.ndarray, out: np.ndarray
 ) -> None:
-    """Copy these fields, less their quotes and delimiters, into the buffers of an Arrow array."""
-    size = 0
-    for field in range(len(starts)):
-        is_quoted = byte_at(text, starts[field]) == _QUOTE
-        at, stop = starts[field] + is_quoted, stops[field] - 1 - is_quoted
+    """Copy these fields into the buffers of an Arrow array. `out` needs a stretch to spare."""
+    offsets[0] = size = 0
+    for index in range(len(fields)):
+        at, stop = _content(text, edges, fields[index])
         while at < stop:
-            out[np.uint64(size)] = byte = byte_at(text, at)
-            size += 1
-            at += 1
-            if byte == _QUOTE:
-                at += 1
-        offsets[field + 1] = size
+            copy_stretch(text, at, out, size)
+            to_quote = lowest_bit(places_of(text, at, _QUOTE)) + 1
+            step = min(to_quote, STRETCH, stop - at)
+            at, size = at + step + (step == to_quote), size + step  # one quote of each pair
+        offsets[index + 1] = size

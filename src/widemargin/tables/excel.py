@@ -20,9 +20,9 @@ from widemargin.tables.layout import SAMPLE_ROWS, Row, find_layout, footer_start
 from widemargin.tables.numbers import MARKS, is_ambiguous
 from widemargin.tables.source import DAMAGE, Source
 
-_FOOTER_ROWS = 30
 # A cell with content. A row's first and last are enough, but they are no quicker to find.
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_FAR_CELL = re.compile(rb'r="[A-Z](?:[A-Z]|\d{6})')  # beyond Z99999, and far quicker to look for
 
 
 def grid(source: Source, options: Options) -> Grid:
@@ -41,9 +41,7 @@ def grid(source: Source, options: Options) -> Grid:
     positions = range(len(values))
     layout = find_layout(source, list(islice(rows(positions), SAMPLE_ROWS)), place, options)
     positions = positions[layout.first_line - first_row :]
-    if (
-        end := footer_start(source, list(rows(positions[-_FOOTER_ROWS:])), layout, place)
-    ) is not None:
+    if (end := footer_start(source, rows(positions[::-1]), layout, place)) is not None:
         positions = positions[: end - layout.first_line]
     by_column = zip(*values[positions.start : positions.stop], strict=True)
     columns = [_column(column, decimal) for column in by_column]
@@ -53,12 +51,16 @@ def grid(source: Source, options: Options) -> Grid:
 
 
 def _column(values: tuple[Any, ...], decimal: str) -> Column:
-    texts = cache(lambda: pa.array([_text(value, decimal) for value in values], pa.string()))
-    if all(type(value) in (float, int) or value == "" for value in values):
-        return Column(
-            texts, Plain(MARKS, np.array([np.nan if x == "" else x for x in values], float))
-        )
-    return Column(texts)
+    types = set(map(type, values))
+    if types == {str}:
+        return Column.of(pa.array(values, pa.large_string()))
+    texts = cache(lambda: pa.array([_text(value, decimal) for value in values], pa.large_string()))
+    if not types <= {float, int, str} or (
+        str in types and any(x for x in values if type(x) is str)
+    ):
+        return Column(texts)
+    numbers = [np.nan if x == "" else x for x in values] if str in types else values
+    return Column(texts, Plain(MARKS, np.array(numbers, float)))
 
 
 def _text(value: Any, decimal: str) -> str:
@@ -140,13 +142,20 @@ def _check_size(source: Source, path: Path) -> None:
 
 
 def _check_extent(source: Source, archive: zipfile.ZipFile, name: str) -> None:
+    def blocks() -> Iterator[bytes]:
+        tail = b""
+        with archive.open(name) as member:
+            while block := member.read(2**20):
+                yield tail + block
+                tail = block[-200:]
+
+    if not any(map(_FAR_CELL.search, blocks())):
+        return
     letters: set[bytes] = set()
-    n_rows, tail = 0, b""
-    with archive.open(name) as member:
-        while block := member.read(2**22):
-            found = _FILLED_CELL.findall(tail + block)
-            letters.update(column for column, _ in found)
-            n_rows, tail = max(n_rows, int(found[-1][1][:12]) if found else 0), block[-200:]
+    n_rows = 0
+    for found in filter(None, map(_FILLED_CELL.findall, blocks())):
+        letters.update(column for column, _ in found)
+        n_rows = max(n_rows, int(found[-1][1][:12]))
     last = max(letters, key=lambda column: (len(column), column), default=b"")[:4]
     n_columns = sum(26**power * (letter - 64) for power, letter in enumerate(reversed(last)))
     if n_rows * n_columns > limits.SHEET_CELLS:

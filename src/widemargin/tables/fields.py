@@ -11,58 +11,50 @@ from widemargin.tables.columns import Column, Plain
 from widemargin.tables.grid import Cells
 from widemargin.tables.numbers import MARKS, NONE, NUMBER_GAPS
 from widemargin.tables.records import Records
+from widemargin.tables.scanning import STRETCH
 
-_GAPS = pa.array(sorted(NUMBER_GAPS - NONE))
+_GAP_WORDS = np.array([word.encode() for word in NUMBER_GAPS - NONE - {""}], "S8").view(np.int64)
 _POINT_SIGNS = loops.HAS_POINT | loops.SURE_POINT
 _COMMA_SIGNS = loops.HAS_COMMA | loops.SURE_COMMA
 _MARKS_BY_SIGNS = {0: MARKS, _POINT_SIGNS: ".", _COMMA_SIGNS: ","}
 
 
-def split(records: Records, width: int) -> Cells | None:
-    """None if some record has another number of fields."""
-    lines = records.lines[np.diff(records.bounds) > 1]
-    if len(lines) * width > len(records.text):
-        return None
-    text = np.frombuffer(records.text, np.uint8)
-    starts = np.empty((len(lines), width + 1), np.int32)
+def split(records: Records, width: int) -> Cells:
+    """The first `width` fields of each record, which must have that many or be an empty line."""
+    firsts, lines = records.firsts[:-1], records.lines[:-1]
+    if not (is_filled := records.lengths() > 1).all():
+        firsts, lines = firsts[is_filled], lines[is_filled]
     values, signs = np.empty((width, len(lines))), np.zeros(width, np.int64)
-    if not loops.split(text, ord(records.delimiter), starts, values, signs):
-        return None
+    loops.read_numbers(records.text, records.edges, firsts, _GAP_WORDS, values, signs)
     columns = []
     for index, sign in enumerate(signs.tolist()):
-        bounds = starts[:, index : index + 2]
-        plain = _plain(text, bounds, values[index], sign)
-        columns.append(
-            Column(partial(_texts, text, bounds), plain)
-            if plain
-            else Column.of(_texts(text, bounds))
-        )
-    return Cells(columns, lines, text.nbytes + starts.nbytes + values.nbytes)
+        plain = _plain(records, firsts, index, values[index], sign)
+        texts = partial(_texts, records, firsts, index)
+        columns.append(Column(texts, plain) if plain else Column.of(texts()))
+    return Cells(columns, lines, records.text.nbytes + records.edges.nbytes + values.nbytes)
 
 
-def _texts(text: np.ndarray, bounds: np.ndarray) -> pa.Array:
-    starts, stops = bounds.T.copy()
-    offsets = np.zeros(len(starts) + 1, np.int32)
-    copied = np.empty((stops - starts).sum(), np.uint8)
-    loops.gather(text, starts, stops, offsets, copied)
-    return pa.StringArray.from_buffers(len(starts), pa.py_buffer(offsets), pa.py_buffer(copied))
+def _texts(records: Records, firsts: np.ndarray, column: int) -> pa.Array:
+    fields = firsts + column
+    offsets = np.empty(len(fields) + 1, np.int64)
+    size = (records.edges[1:].take(fields) - records.edges.take(fields)).sum()
+    copied = np.empty(size + STRETCH, np.uint8)
+    loops.gather(records.text, records.edges, fields, offsets, copied)
+    buffers = pa.py_buffer(offsets), pa.py_buffer(copied[: offsets[-1]])
+    return pa.LargeStringArray.from_buffers(len(fields), *buffers)
 
 
-def _plain(text: np.ndarray, bounds: np.ndarray, values: np.ndarray, signs: int) -> Plain | None:
+def _plain(
+    records: Records, firsts: np.ndarray, column: int, values: np.ndarray, signs: int
+) -> Plain | None:
     marks = _MARKS_BY_SIGNS.get(signs & (_POINT_SIGNS | _COMMA_SIGNS))
-    if marks is None or (marks == MARKS and signs & loops.HAS_CODE):
+    if marks is None or signs & loops.HAS_WORD or (marks == MARKS and signs & loops.HAS_CODE):
         return None
-    if signs & loops.HAS_WORD:
-        others = np.flatnonzero(np.isnan(values))
-        for rows in (others[:16], others):  # a few settle it for a column of text
-            words = pc.ascii_trim(_texts(text, bounds[rows]), " ")
-            if pc.is_in(words, _GAPS).false_count:
-                return None
-        if len(others) == len(values):
-            return None
+    if signs & loops.HAS_GAP_WORD and np.isnan(values).all():
+        return None
     if signs & loops.HAS_OPEN:
         rows = np.flatnonzero(np.isinf(values))
-        texts = pc.ascii_trim(_texts(text, bounds.take(rows, axis=0)), " ")
+        texts = _texts(records, firsts[rows], column)
         values[rows] = (pc.replace_substring(texts, ",", ".") if marks == "," else texts).cast("f8")
         if np.isinf(values).any():
             return None

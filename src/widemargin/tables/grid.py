@@ -1,6 +1,6 @@
 """A table's cells before they have kinds, whatever file they come from."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,12 +16,6 @@ class Cells:
     columns: list[Column]
     lines: np.ndarray
     n_bytes: int
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        columns = zip(*(part.columns for part in parts), strict=True)
-        lines = np.concatenate([part.lines for part in parts])
-        return cls(list(map(Column.joined, columns)), lines, sum(part.n_bytes for part in parts))
 
     def without(self, rows: np.ndarray) -> Self:
         if not len(rows):

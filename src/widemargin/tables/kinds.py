@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -67,21 +68,24 @@ class Evidence:
                 self._first[sort] = first(is_sort)
 
     def _add_plain(self, lines: np.ndarray, marks: str, values: np.ndarray) -> None:
-        count = len(values) - int(np.count_nonzero(np.isnan(values)))
-        sample = values[:_SAMPLE]
+        count = int(np.count_nonzero(values == values))
         self.is_empty &= not count
         self._n_numbers += count
-        if len(self._some_numbers) <= _FEW:
-            self._some_numbers.update(sample[~np.isnan(sample)].tolist())
+        sample = values[:_SAMPLE].tolist()  # on wide tables, NumPy's cost for each call would tell
+        for value in sample:
+            if len(self._some_numbers) > _FEW:
+                break
+            if value == value:
+                self._some_numbers.add(value)
         if len(marks) == 1 and marks not in self._first:
-            row = int((sample % 1 > 0).argmax())
-            self._first[marks] = Cell(int(lines[row]), str(values[row]).replace(".", marks))
+            row = next((row for row, value in enumerate(sample) if value % 1 > 0), 0)
+            self._first[marks] = Cell(lines.item(row), str(sample[row]).replace(".", marks))
         # Workbooks and Parquet store 10% as 0.1, so there a small number shows no unit.
         least = 0 if self._grid.delimiter else 1
-        for some in (sample, values):
-            if "" not in self._units and (is_amount := np.abs(some) > least).any():
-                row = int(is_amount.argmax())
-                self._units[""] = Cell(int(lines[row]), f"{values[row]:g}")
+        if "" not in self._units:
+            row = 0 if abs(sample[0]) > least else int((np.abs(values) > least).argmax())
+            if abs(values.item(row)) > least:
+                self._units[""] = Cell(lines.item(row), f"{values.item(row):g}")
 
     def _sorts_of_text(self, column: Column) -> dict[str, np.ndarray]:
         if len(self._categories) <= _MOST_CATEGORIES:
@@ -156,6 +160,8 @@ class Evidence:
                 cell,
                 f"is not a number, in a column of numbers{count}; correct or empty it{as_text}",
             )
+        if len(self.marks) < 2 and len(self._units) < 2:
+            return
         clashes = [[self._first[mark] for mark in self.marks], list(self._units.values())]
         if "%" not in self._units:
             clashes[1] = [cell for unit, cell in self._units.items() if unit]
@@ -171,7 +177,7 @@ class Evidence:
     @property
     def marks(self) -> str:
         """The decimal marks that some cell cannot be read without."""
-        return "".join(mark for mark in MARKS if mark in self._first)
+        return "".join(filter(self._first.__contains__, MARKS))
 
     def notation(self, source: Source, in_other_columns: set[str]) -> Notation:
         """Of this column of numbers. Raises if its unit is not the earlier one."""
@@ -249,8 +255,9 @@ class Evidence:
 
 def _are_quantities(words: set[str]) -> bool:
     """Whether each is a number with a known unit, or all have the same word after their number."""
-    endings = {re.sub(f"^{_AMOUNT}", "", word) for word in words}
-    return len(endings) == 1 or all(map(_QUANTITY.fullmatch, words))
+    endings = (re.sub(f"^{_AMOUNT}", "", word) for word in words)
+    is_one_ending = all(one == other for one, other in pairwise(endings))
+    return is_one_ending or all(map(_QUANTITY.fullmatch, words))
 
 
 def _look_alikes(texts: Sequence[str]) -> list[tuple[str, str]]:

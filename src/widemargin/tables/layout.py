@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from statistics import median
 
 from widemargin.tables.data import DataError, Options, shown
@@ -15,7 +15,7 @@ from widemargin.tables.source import Source
 SAMPLE_ROWS = 100
 BLANKS = " \t\n\r\0\x1a\xa0\u200b\u202f\u3000"
 
-_MOST_TITLES = 30
+_MOST_TITLES = _MOST_FOOTNOTES = 30
 _SAMPLE_COLUMNS = 40  # from each end
 _FOOTNOTE = re.compile(
     r"(?i)©|\(?\d+ (rows?|records?)\b|(sources?|notes?|quelle|fuente|fonte) ?:"
@@ -25,8 +25,8 @@ _NO_UNIT = re.compile(r"[(\[].*[)\]]|[-–]?")
 
 
 class Row:
-    def __init__(self, line: int, cells: Sequence[str], n_lines: int = 1) -> None:
-        self.line, self.next_line = line, line + n_lines
+    def __init__(self, line: int, cells: Sequence[str], next_line: int = 0) -> None:
+        self.line, self.next_line = line, next_line or line + 1
         self.cells = [cell.strip(BLANKS) for cell in cells]
         self.filled = len(self.cells) - self.cells.count("")
 
@@ -51,7 +51,8 @@ class Layout:
 
 def name_key(name: str) -> str:
     """What is left of a column's name without its case and spacing."""
-    return re.sub(r"[\s_#]+", "", unicodedata.normalize("NFKC", name).casefold())
+    words = unicodedata.normalize("NFKC", name).casefold().split()
+    return "".join(words).replace("_", "").replace("#", "")
 
 
 class _Profile:
@@ -138,7 +139,7 @@ def _trimmed(cells: list[str]) -> list[str]:
     end = len(cells)
     while end and not cells[end - 1]:
         end -= 1
-    return cells[:end]
+    return cells[:end] if end < len(cells) else cells
 
 
 def _header_candidate(rows: list[Row], profile: _Profile, options: Options) -> int:
@@ -176,19 +177,19 @@ def _is_header(
 ) -> bool:
     first, *body = rows
     known = {name_key(name) for name in options.get("kinds") or ()}
-    if any(name_key(cell) in known for cell in first.cells if not is_number(cell)):
+    if known and any(name_key(cell) in known for cell in first.cells if not is_number(cell)):
         return True
     if known and set(map(name_key, first.cells)) >= known and len(known) > 2:
         return True
     words, numbers = profile.count(first)
     if words <= numbers and {f"column{n + 1}" for n in range(min(2, profile.width))} <= known:
         return False
+    if words > numbers:
+        return True
     recurring = [any(row[column] == first[column] for row in body) for column in profile.textual]
     if not words and not numbers:
         is_data = bool(profile.numeric) or 2 * sum(recurring) >= max(1, len(recurring))
         return not is_data or (bool(recurring) and not any(recurring))
-    if words > numbers:
-        return True
     if not any(recurring) and _numbers_are_names(first, body, profile):
         source.note(
             place(first.line), "took these numbers for names; if they are data, pass --no-header"
@@ -223,11 +224,11 @@ def _numbers_are_names(first: Row, body: list[Row], profile: _Profile) -> bool:
 
 
 def footer_start(
-    source: Source, tail: list[Row], layout: Layout, place: Callable[[int], str]
+    source: Source, upwards: Iterable[Row], layout: Layout, place: Callable[[int], str]
 ) -> int | None:
-    """The line at which the notes below the table start, given the last rows that hold text."""
+    """The line at which the notes below the table start, given the rows from the last up."""
     start = None
-    for above, row in reversed(list(pairwise(tail))):
+    for row, above in pairwise(islice((row for row in upwards if row.filled), _MOST_FOOTNOTES)):
         if row.filled > 1 or not row[0]:
             break
         is_apart = row.line > above.line + 1 and above.filled > 1 and len(row[0].split()) > 2

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from widemargin.tables import libsvm_loops as loops
 from widemargin.tables import limits
 from widemargin.tables.data import DataError, Options, SparseRows, shown
+from widemargin.tables.scanning import count, padded
 from widemargin.tables.source import Source
 from widemargin.tables.streams import map_ahead
 from widemargin.tables.text import line_blocks
@@ -128,8 +129,8 @@ def _blocks(source: Source, options: Options) -> Iterator[_Block]:
 
 
 def _parse(source: Source, first_line: int, block: bytes) -> _Block:
-    text = np.frombuffer(block, np.uint8)
-    n_lines, n_pairs = (np.count_nonzero(text == byte) for byte in b"\n:")
+    text = padded(block)
+    n_lines, n_pairs = (count(text, byte) for byte in b"\n:")
     lines, qids = np.empty((2, n_lines), np.int64)
     ends = np.zeros(n_lines + 1, np.int64)
     indices, numbers = np.empty(n_pairs, np.int32), np.empty(n_pairs + n_lines)

@@ -29,7 +29,7 @@ def parse(
     open_ends: np.ndarray,
     open_text: np.ndarray,
 ) -> tuple[int, int, int, int]:
-    """Parse `text`, which ends in a line feed. Returns (fault, its position, rows, open numbers).
+    """Parse padded lines. Returns (fault, its position, rows, open numbers).
 
     `numbers` takes the values, and then from `len(indices)` on the labels. The text of each number
     that is too long to round here goes to `open_text`, and its place to `open_slots`.

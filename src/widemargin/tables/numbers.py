@@ -49,11 +49,7 @@ def is_ambiguous(text: str) -> bool:
 def parse(texts: pa.Array, mark: str) -> np.ndarray:
     """The numbers under this decimal mark, with NaN for each text that is none."""
     numbers = np.full(len(texts), np.nan)
-    # No number starts with a letter, and this test is far quicker than the pattern.
-    positions = np.flatnonzero(flags(pc.less(texts, "A")) | flags(pc.greater(texts, "\x7f")))
-    if not len(positions):
-        return numbers
-    candidates = texts.take(positions).cast(pa.string())
+    candidates = texts.cast(pa.string())
     is_valid = pc.match_substring_regex(candidates, _PATTERNS[mark])
     valid = candidates.filter(is_valid)
     plain = pc.replace_substring_regex(valid, "[(−]", "-")
@@ -65,9 +61,7 @@ def parse(texts: pa.Array, mark: str) -> np.ndarray:
     shifted = pc.binary_join_element_wise(plain, "e-2", "")
     plain = pc.if_else(pc.and_not(is_percent, has_exponent), shifted, plain)
     values = pc.cast(pc.replace_substring(plain, mark, "."), pa.float64()).to_numpy()
-    numbers[positions[flags(is_valid)]] = values / np.where(
-        flags(pc.and_(is_percent, has_exponent)), 100, 1
-    )
+    numbers[flags(is_valid)] = values / np.where(flags(pc.and_(is_percent, has_exponent)), 100, 1)
     return numbers
 
 

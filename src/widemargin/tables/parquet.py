@@ -140,16 +140,16 @@ def _column(array: pa.Array) -> Column:
     if is_integer or pa.types.is_floating(array.type):
         values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         if not (np.abs(values) >= (_EXACT_INTEGERS if is_integer else np.inf)).any():
-            return Column(partial(array.cast, pa.string()), Plain(MARKS, values))
+            return Column(partial(array.cast, pa.large_string()), Plain(MARKS, values))
     return Column.of(_texts(array))
 
 
 def _texts(array: pa.Array) -> pa.Array:
     stored = array.type
     if pa.types.is_boolean(stored):
-        return pc.if_else(array, "True", "False")
-    if isinstance(stored, pa.BaseExtensionType) or pa.types.is_duration(stored):
-        return pa.array([None if x is None else str(x) for x in array.to_pylist()], pa.string())
+        array = pc.if_else(array, "True", "False")
+    elif isinstance(stored, pa.BaseExtensionType) or pa.types.is_duration(stored):
+        array = pa.array([None if x is None else str(x) for x in array.to_pylist()], pa.string())
     texts = array.cast(pa.large_string())
     if pa.types.is_timestamp(stored):
         return pc.replace_substring_regex(texts, r"( 00:00:00)?(\.0+)?$", "")

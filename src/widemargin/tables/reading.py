@@ -143,14 +143,17 @@ def _is_libsvm(source: Source, options: Options) -> bool:
     """Whether the first lines hold index:value pairs, and not times of day under a header."""
     # Only ASCII matters here, which UTF-16 pads with zeros.
     start = next(source.blocks(2**18), b"").replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
-    uncommented = (line.partition(b"#")[0].strip()[:200] for line in start.splitlines())
+    expects_libsvm = options.get("zero_based") is not None or bool(options.get("n_features"))
+    if b":" not in start and not expects_libsvm:
+        return False
+    uncommented = (
+        line[0].partition(b"#")[0].strip()[:200] for line in re.finditer(rb"[^\r\n]+", start)
+    )
     lines = list(islice(filter(None, uncommented), _SAMPLE_LINES))
     paired = [bool(_PAIRS.match(line)) for line in lines]
     bare = [bool(re.fullmatch(rb"[-+.\deE]+", line)) for line in lines]
     if not any(paired):
-        return all(bare) and (
-            options.get("zero_based") is not None or bool(options.get("n_features"))
-        )
+        return all(bare) and expects_libsvm
     has_header = not (bare[0] or b":" in lines[0])
     if has_header or _TABLE_NAME.search(source.name):
         lines = [_TIME_OF_DAY.sub(b"", line) for line in lines]

@@ -6,47 +6,87 @@ follow RFC 4180. So all text passes through here first.
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
+from widemargin.tables import delimited_loops as loops
 from widemargin.tables import limits
 from widemargin.tables.data import DataError
-from widemargin.tables.streams import with_last
+from widemargin.tables.scanning import count, padded
 
-_QUOTE, _LINE_FEED = b'"\n'
 _UNCLOSED = "a field starts with a quote, but does not end with one"
 
 
 @dataclass
 class Records:
-    text: bytes
+    """The complete records of a text. Its quotes may be irregular, which makes them wrong."""
+
+    text: np.ndarray
     delimiter: str
-    bounds: np.ndarray
-    """Record i is text[bounds[i] : bounds[i + 1]], with its line feed."""
+    edges: np.ndarray
+    """Field i is text[edges[i] + 1 : edges[i + 1]]."""
+    firsts: np.ndarray
+    """Each record's first field, and then that of the record to come."""
     lines: np.ndarray
+    """Likewise the first line."""
+    is_regular: bool
+    is_open: bool
+    """Whether the text ends within quotes."""
+
+    @classmethod
+    def of(cls, raw: bytes, delimiter: str, first_line: int) -> Self:
+        text = padded(raw)
+        n_lines = count(text, ord("\n"))
+        edges = np.empty(n_lines + count(text, ord(delimiter)) + loops.EDGES_AT_ONCE, np.int32)
+        firsts, lines = np.empty(n_lines + 1, np.int64), np.empty(n_lines + 1, np.int64)
+        size, *state = loops.scan(text, ord(delimiter), edges, firsts, lines)
+        return cls(
+            text, delimiter, edges, firsts[: size + 1], lines[: size + 1] + first_line, *state
+        )
 
     def __len__(self) -> int:
-        return len(self.lines)
+        return len(self.lines) - 1
 
-    def fields(self, index: int) -> list[str]:
-        record = self.text[self.bounds[index] : self.bounds[index + 1] - 1].decode()
-        if '"' not in record:
-            return record.split(self.delimiter)
-        delimiter = re.escape(self.delimiter)
-        pattern = f'(?:"((?:[^"]++|"")*+)"|([^{delimiter}]*+)){delimiter}'
-        found = re.findall(pattern, record + self.delimiter)
-        return [bare or quoted.replace('""', '"') for quoted, bare in found]
+    def bounds(self) -> np.ndarray:
+        """Record i is text[bounds[i] : bounds[i + 1]], with its line feed."""
+        return self.edges.take(self.firsts) + 1
+
+    def lengths(self) -> np.ndarray:
+        bounds = self.bounds()
+        return bounds[1:] - bounds[:-1]
 
     def widths(self) -> np.ndarray:
-        delimiters = _positions(self.text, ord(self.delimiter))
-        delimiters = delimiters[_positions(self.text, _QUOTE).searchsorted(delimiters) % 2 == 0]
-        return np.diff(np.searchsorted(delimiters, self.bounds)) + 1
+        return self.firsts[1:] - self.firsts[:-1]
 
-    def part(self, start: int, stop: int) -> "Records":
-        bounds = self.bounds[start : stop + 1]
-        text = self.text[bounds[0] : bounds[-1]]
-        return Records(text, self.delimiter, bounds - bounds[0], self.lines[start:stop])
+    def texts(self) -> list[bytes]:
+        text = self.text.tobytes()
+        return [text[start:stop] for start, stop in pairwise(self.bounds().tolist())]
+
+    def fields(self, index: int) -> list[str]:
+        edges = self.edges[self.firsts.item(index) : self.firsts.item(index + 1) + 1]
+        record = str(self.text.data[edges.item(0) + 1 : edges.item(-1)], "utf-8")
+        if '"' not in record:
+            return record.split(self.delimiter)
+        found = _field_pattern(self.delimiter).findall(record + self.delimiter)
+        return [bare or quoted.replace('""', '"') for quoted, bare in found]
+
+    def above(self, line: int) -> Self:
+        stop = self.lines.searchsorted(line) + 1
+        return replace(self, firsts=self.firsts[:stop], lines=self.lines[:stop])
+
+    def rewritten(self, texts: list[bytes]) -> Self:
+        """With another regular text for each record."""
+        return replace(self.of(b"".join(texts), self.delimiter, 0), lines=self.lines)
+
+
+@cache
+def _field_pattern(delimiter: str) -> re.Pattern[str]:
+    delimiter = re.escape(delimiter)
+    return re.compile(f'(?:"((?:[^"]++|"")*+)"|([^{delimiter}]*+)){delimiter}')
 
 
 def quoted(field: bytes) -> bytes:
@@ -54,54 +94,39 @@ def quoted(field: bytes) -> bytes:
 
 
 def record_blocks(
-    blocks: Iterable[tuple[int, bytes]],
+    blocks: Iterable[tuple[int, bytes, bool]],
     delimiter: str,
     place: Callable[[int], str],
     is_sample: bool = False,
-) -> Iterator[Records]:
-    """The records of `line_blocks`. A space as the delimiter stands for any run of blanks."""
+) -> Iterator[tuple[Records, bool]]:
+    """The records in blocks of whole lines, each with its first line and whether it is the last.
+
+    A space as the delimiter stands for any run of blanks.
+    """
     rest, rest_line = b"", 0
-    for (line, text), is_last in with_last(blocks):
+    for line, text, is_last in blocks:
         if delimiter == " ":
             text = b"".join(b"\t".join(_words(row)) + b"\n" for row in text.splitlines())
         if rest:
             line, text = rest_line, rest + text
         separator = "\t" if delimiter == " " else delimiter
-        quotes, feeds = _positions(text, _QUOTE), _positions(text, _LINE_FEED)
-        is_end = quotes.searchsorted(feeds) % 2 == 0
-        is_suspect = not is_end.all() and separator == "\t" and _has_a_row_on_each_line(text)
-        if (
-            is_suspect
-            or (is_last and len(quotes) % 2)
-            or not _are_at_edges(text, quotes, separator)
-        ):
+        records = Records.of(text, separator, line)
+        joins_lines = records.is_open or records.lines[-1] - line > len(records)
+        is_suspect = joins_lines and separator == "\t" and _has_a_row_on_each_line(text)
+        if is_suspect or (is_last and records.is_open) or not records.is_regular:
             text, unclosed = _made_regular(text, separator, is_last)
             if unclosed is not None and not is_sample:
                 raise DataError(place(line + unclosed), _UNCLOSED)
-            feeds = _positions(text, _LINE_FEED)
-            is_end = _positions(text, _QUOTE).searchsorted(feeds) % 2 == 0
-        ends = np.flatnonzero(is_end)
-        bounds, skipped = np.append(0, feeds[ends] + 1), np.append(0, ends + 1)
-        rest, rest_line = text[bounds[-1] :], line + int(skipped[-1])
+            records = Records.of(text, separator, line)
+        rest, rest_line = text[records.edges[records.firsts[-1]] + 1 :], int(records.lines[-1])
         if len(rest) > limits.LINE_BYTES:
             raise DataError(place(rest_line), _UNCLOSED + " within the limit of 64 MiB")
-        if len(ends):
-            yield Records(text[: bounds[-1]], separator, bounds, line + skipped[:-1])
+        if len(records):
+            yield records, is_last
 
 
 def _words(line: bytes) -> list[bytes]:
     return re.findall(rb'"(?:[^"]|"")*+"(?!\S)|\S+', line) if b'"' in line else line.split()
-
-
-def _positions(text: bytes, byte: int) -> np.ndarray:
-    return np.flatnonzero(np.frombuffer(text if byte in text else b"", np.uint8) == byte)
-
-
-def _are_at_edges(text: bytes, quotes: np.ndarray, delimiter: str) -> bool:
-    """Whether the quotes in turn open and close a field, or come in pairs inside one."""
-    data = np.frombuffer(text, np.uint8)
-    beside = np.append(data.take(quotes[::2] - 1), data.take(quotes[1::2] + 1))
-    return bool(((beside == _QUOTE) | (beside == _LINE_FEED) | (beside == ord(delimiter))).all())
 
 
 def _has_a_row_on_each_line(text: bytes) -> bool:

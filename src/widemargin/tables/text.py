@@ -7,6 +7,7 @@ import numpy as np
 
 from widemargin.tables import limits
 from widemargin.tables.data import DataError, shown
+from widemargin.tables.scanning import count
 from widemargin.tables.source import Source
 from widemargin.tables.streams import with_last
 
@@ -40,7 +41,7 @@ def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[int, byt
             if end:
                 lines, rest = b"".join([*rest, memoryview(block)[:end]]), []
                 yield line, lines
-                line += int(np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n")))
+                line += count(np.frombuffer(lines, np.uint8), ord("\n"))
             rest.append(block[end:])
     except UnicodeError as error:
         before = getattr(error, "object", b"")[: getattr(error, "start", 0)]

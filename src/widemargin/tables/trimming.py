@@ -11,7 +11,7 @@ from widemargin.tables.grid import Cells, Grid
 from widemargin.tables.layout import BLANKS, Row
 from widemargin.tables.numbers import MARKS, NUMBER_GAPS, flags, is_number
 from widemargin.tables.source import Source
-from widemargin.tables.text import with_last
+from widemargin.tables.streams import with_last
 
 _TOTAL = re.compile(
     r"(?i)(grand |overall )?(total(s|e|t|es)?|totaal|sum|summe|suma|somme|gesamt\w*|итого|всего"
