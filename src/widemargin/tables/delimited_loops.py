@@ -70,7 +70,7 @@ def scan(
 @borrowing_helper
 def _content(text: np.ndarray, edges: np.ndarray, field: int) -> tuple[int, int]:
     """Where the field starts and stops, without its quotes and the spaces inside them."""
-    start, stop = edges[np.uint64(field)] + 1, np.int64(edges[np.uint64(field + 1)])
+    start, stop = edges[np.uint64(field)] + 1, edges[np.uint64(field + 1)]
     if byte_at(text, start) == _QUOTE:
         start, stop = start + 1, stop - 1
     while byte_at(text, start) == _SPACE:
