@@ -10,7 +10,8 @@ from sklearn.metrics import log_loss, recall_score
 from sklearn.svm import SVC as Reference
 
 from widemargin import SVC, NuSVC
-from widemargin.solvers.platt import class_probabilities, fit_sigmoid
+from widemargin.solvers.coupling import class_probabilities
+from widemargin.solvers.platt import fit_sigmoid
 
 
 @pytest.mark.parametrize("model", [SVC, NuSVC])
@@ -93,7 +94,7 @@ def test_sigmoid_is_the_weighted_maximum_likelihood(scale):
         logit = -(point[0] * values + point[1])
         return -weights @ (targets * log_expit(logit) + (1 - targets) * log_expit(-logit))
 
-    A, B = fit_sigmoid(scale * values, signs, weights, (30, 71))
+    A, B = fit_sigmoid(scale * values[None], signs, weights[None], (30.0, 71.0))
     assert_allclose([A * scale, B], minimize(loss, [0, 0]).x, atol=1e-4)
 
 

@@ -1,12 +1,13 @@
 """What LIBSVM's svm-train says about each problem that it has solved."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from widemargin.estimators.machine import KernelMachine, Outcome
+from widemargin.estimators.machine import KernelMachine
+from widemargin.estimators.outcomes import Outcomes
 from widemargin.runtime.arrays import Floats, even_sample
 from widemargin.storage.libsvm.convert import coefficient_model, in_order, pairs_in_order
 
@@ -16,7 +17,7 @@ _AT_BOUND = 1 - 1e-12
 class KeepsOutcomes(KernelMachine):
     """The summary has a paragraph for each pair of classes, where `certificate_` has the worst."""
 
-    def _keep(self, training: Any, outcomes: Sequence[Outcome], *args: Any, **kwargs: Any) -> None:
+    def _keep(self, training: Any, outcomes: Outcomes, *args: Any, **kwargs: Any) -> None:
         self.outcomes = outcomes
         super()._keep(training, outcomes, *args, **kwargs)
 
@@ -37,7 +38,7 @@ def summarise_pairs(estimator: Any, y: Floats, order: Any) -> Iterator[str]:
             costs = estimator.C * weights[[first, second]]
             shares, scale = own / np.repeat(costs, list(map(len, sides))), 1.0
             equivalent = f"nu = {shares.sum() / n_rows:f}" if costs[0] == costs[1] else ""
-        yield from _paragraph(estimator.outcomes[place], rho, shares, equivalent, scale)
+        yield from _paragraph(estimator.outcomes, place, rho, shares, equivalent, scale)
     yield f"Total nSV = {model.vectors.shape[0]}"
 
 
@@ -52,15 +53,15 @@ def summarise_single(estimator: Any, X: Any, y: Floats) -> Iterator[str]:
         rows = even_sample(free, 100) if len(free) else estimator.support_
         errors = np.abs(estimator.predict(X[rows]) - y[rows])
         equivalent = f"epsilon = {np.median(errors) if len(free) else errors.min():f}"
-    return _paragraph(estimator.outcomes[0], model.rho[0], shares, equivalent)
+    return _paragraph(estimator.outcomes, 0, model.rho[0], shares, equivalent)
 
 
 def _paragraph(
-    outcome: Outcome, rho: float, shares: Floats, equivalent: str, scale: float = 1.0
+    outcomes: Outcomes, place: int, rho: float, shares: Floats, equivalent: str, scale: float = 1.0
 ) -> Iterator[str]:
     """`shares` are the coefficients over their bounds, and `scale` is the objective's."""
-    yield f"*\noptimization finished, #iter = {outcome.steps}"
+    yield f"*\noptimization finished, #iter = {outcomes.steps[place]:.0f}"
     if equivalent:
         yield equivalent
-    yield f"obj = {-outcome.certificate.dual * scale:f}, rho = {rho:f}"
+    yield f"obj = {-outcomes.duals[place] * scale:f}, rho = {rho:f}"
     yield f"nSV = {np.count_nonzero(shares)}, nBSV = {np.count_nonzero(shares >= _AT_BOUND)}"

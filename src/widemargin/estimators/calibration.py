@@ -1,12 +1,13 @@
 """Calibrating a classifier's probabilities on held-out folds."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from widemargin.estimators.common import seed_of
 from widemargin.estimators.training import Training
-from widemargin.runtime.arrays import Indices, sums_by
+from widemargin.runtime.arrays import Floats, Indices, sums_by
 from widemargin.solvers.dual.folds import held_out_decisions
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.solve import Solution
@@ -21,11 +22,11 @@ def deal_folds(codes: Indices, random_state: Any) -> Indices:
     return shuffled[np.argsort(codes[shuffled], kind="stable")]
 
 
-def prior_counts(sizes: Indices) -> list[float]:
+def prior_counts(sizes: Indices) -> Floats:
     """Platt's prior is one imagined error for each class. Given in full to each of its pairs, the
     doubts add up to timid probabilities; split among them, they hedge too little.
     """
-    return list((sizes * (len(sizes) - 1) ** 0.5).tolist())
+    return sizes.astype(np.float64) * math.sqrt(len(sizes) - 1)
 
 
 class Calibration:
@@ -40,8 +41,8 @@ class Calibration:
         order = deal_folds(codes[distinct.copies], random_state)
         cells = np.arange(len(order)) % N_FOLDS * count + distinct.owners[order]
         held = sums_by(cells, distinct.copy_weights[order], N_FOLDS * count)
-        self._held_weights = held.reshape(N_FOLDS, count)
-        self._class_sizes = prior_counts(np.bincount(codes[distinct.copies]))
+        self.held_weights = held.reshape(N_FOLDS, count)
+        self.prior_counts = prior_counts(np.bincount(codes[distinct.copies]))
         self._training = training
 
     def fit_pair(
@@ -53,14 +54,12 @@ class Calibration:
         scale: float,
     ) -> tuple[float, float]:
         """Platt's A and B for a solved pair, whose rows are at `places` among the distinct ones."""
-        weights = self._held_weights.take(places, axis=1)
+        weights = self.held_weights.take(places, axis=1)
         shares = weights / weights.sum(axis=0)
         linear, settings = self._training.linear, self._training.settings
         if linear and solution.weights is not None:
             decisions = linear.held_out_decisions(problem, solution, scale, shares)
         else:
             decisions = held_out_decisions(problem, solution, scale, shares, settings)
-        cells = (weights.ravel() > 0).nonzero()[0]
-        signs = (problem.lower + problem.upper).take(cells, mode="wrap")
-        counts = self._class_sizes[classes[0]], self._class_sizes[classes[1]]
-        return fit_sigmoid(decisions.take(cells), signs, weights.take(cells), counts)
+        counts = self.prior_counts[classes[0]], self.prior_counts[classes[1]]
+        return fit_sigmoid(decisions, problem.lower + problem.upper, weights, counts)

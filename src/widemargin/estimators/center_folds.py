@@ -61,6 +61,5 @@ class Folds:
         factors = totals / sums_by(~is_first, weights[seen], 2)
         for_first = np.concatenate(decisions) * (1 if positive == pair[0] else -1)
         counts = self._counts[pair[0]], self._counts[pair[1]]
-        return fit_sigmoid(
-            for_first, 2.0 * is_first - 1, weights[seen] * factors.take(~is_first), counts
-        )
+        shares = weights[seen] * factors.take(~is_first)
+        return fit_sigmoid(for_first[None], 2.0 * is_first - 1, shares[None], counts)

@@ -1,10 +1,9 @@
 """What SVC and NuSVC share: one-vs-one training, prediction and probabilities."""
 
-import itertools
 import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,35 +17,16 @@ from widemargin.estimators.cluster import Classifier, aligned_on_dask, lazy_on_d
 from widemargin.estimators.common import RANDOM_STATE
 from widemargin.estimators.expansion import Part
 from widemargin.estimators.labels import CLASS_WEIGHT, Labels, encode_labels
-from widemargin.estimators.machine import KernelMachine, Outcome
-from widemargin.estimators.training import Solver, Training
+from widemargin.estimators.machine import KernelMachine
+from widemargin.estimators.pairs import Pair, PairFits
+from widemargin.estimators.training import Training
 from widemargin.estimators.voting import pair_table, tally
 from widemargin.estimators.warm import LastFit
 from widemargin.gram.base import Gram
-from widemargin.runtime.arrays import Floats, Indices, count_rows, inner, take_rows
+from widemargin.runtime.arrays import Floats, count_rows, inner, take_rows
+from widemargin.solvers.coupling import class_probabilities
 from widemargin.solvers.dual.problems import Problem
-from widemargin.solvers.dual.seeds import carried_over
-from widemargin.solvers.dual.small_pairs import SolvedPair, solve_small_pairs
 from widemargin.solvers.dual.solve import Solution
-from widemargin.solvers.platt import class_probabilities
-
-
-class Pair(NamedTuple):
-    """The rows of two classes. Those of the first come first, and have the sign +1."""
-
-    labels: tuple[Any, Any]
-    rows: Indices
-    signs: Floats
-    weights: Floats
-    n_positive: int
-
-
-class _PairFit(NamedTuple):
-    outcome: Outcome
-    scale: float  # turns β into the coefficients of a margin of 1
-    intercept: float
-    decisions: Floats | None  # on the training rows of a binary fit
-    sigmoid: tuple[float, float] | None
 
 
 def _has_probabilities(model: "KernelClassifier") -> bool:
@@ -84,9 +64,9 @@ class KernelClassifier(Classifier, KernelMachine, ABC):
         """The decision value on the solution's margin. Raises if it has none."""
 
     @property
-    def _is_soft(self) -> bool:
-        """Whether `_pose` gives a plain soft margin."""
-        return False
+    @abstractmethod
+    def _soft_nu(self) -> float | None:
+        """The ν of the margin that `_pose` gives: 0 if C prices it, and None if it is hard."""
 
     def _check_labels(self, labels: Labels) -> None:
         """Refuse, before any work, classes that the parameters rule out."""
@@ -120,91 +100,35 @@ class KernelClassifier(Classifier, KernelMachine, ABC):
 
     def _fit_pairs(self, training: Training, labels: Labels, last: LastFit) -> None:
         distinct, n_classes = training.distinct, len(labels.classes)
-        codes = labels.codes[distinct.rows]
-        counts = np.bincount(codes).tolist()
-        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts[:-1]))
-        # scikit-learn's binary decision is positive for the second class, unlike its pairs'.
-        sign = -1.0 if n_classes == 2 else 1.0
-        pairs = list(itertools.combinations(range(n_classes), 2))
-        coefficients = np.zeros((n_classes - 1, len(codes)))
-        before, calibration = last.on(training, n_classes - 1), None
+        calibration = None
         if self._wants_probabilities:
             calibration = Calibration(training, labels.codes, self.random_state)
-        solved: dict[tuple[int, int], SolvedPair] = {}
-        if n_classes > 2 and self._is_soft and training.suits_small_pairs:
-            costs, gram = self._cost * distinct.weights, training.grams.exact
-            found = solve_small_pairs(
-                members, distinct.rows, costs, gram, training.settings, coefficients
-            )
-            solved = {each.classes: each for each in found}
+        fits = PairFits(self, training, labels, calibration)
+        if n_classes > 2 and self._soft_nu is not None and training.suits_small_pairs:
+            fits.solve_small(self._cost, self._soft_nu)
+        fits.solve_rest(last.on(training, n_classes - 1))
 
-        def halves(table: Floats, first: int, second: int) -> Floats:
-            return np.concatenate(
-                [table[second - 1, members[first]], table[first, members[second]]]
-            )
-
-        def fit_pair(classes: tuple[int, int], solve: Solver) -> _PairFit:
-            first, second = classes
-            places = np.concatenate([members[first], members[second]])
-            signs = np.ones(len(places))
-            signs[counts[first] :] = -1
-            names = labels.classes[first], labels.classes[second]
-            pair = Pair(
-                names, distinct.rows[places], signs, distinct.weights[places], counts[first]
-            )
-            problem = self._pose(pair, training.grams.exact)
-            if classes in solved:
-                beta = halves(coefficients, *classes)
-                solution = solved[classes].as_solution(problem, beta, training.grams.exact)
-            elif before is not None:
-                solution = solve(carried_over(problem, signs * np.abs(halves(before, *classes))))
-            else:
-                solution = solve(problem)
-            scale = 1 / self._margin_of(pair, solution)
-            coefficients[second - 1, members[first]] = solution.beta[: counts[first]]
-            coefficients[first, members[second]] = solution.beta[counts[first] :]
-            intercept = scale * solution.intercept
-            decisions = None
-            if n_classes == 2:
-                decisions = np.empty(len(places))
-                decisions[places] = scale * (problem.linear - solution.gradient) + intercept
-            sigmoid = None
-            if calibration:
-                sigmoid = calibration.fit_pair(classes, places, problem, solution, scale)
-            outcome = Outcome.of(solution, sign * scale)
-            return _PairFit(outcome, scale, intercept, decisions, sigmoid)
-
-        known = {
-            classes: _PairFit(Outcome(certificate, steps, None, None), 1.0, intercept, None, None)
-            for classes, certificate, steps, intercept in (() if calibration else solved.values())
-        }
-        if rest := [pair for pair in pairs if pair not in known]:
-            sizes = [counts[first] + counts[second] for first, second in rest]
-            known.update(zip(rest, training.run(fit_pair, rest, sizes), strict=True))
-        fits = [known[pair] for pair in pairs]
-
-        support, dual_coef = distinct.spread(coefficients, self._cost)
-        order = np.argsort(labels.codes[support], kind="stable")
+        support, dual_coef = distinct.spread(fits.coefficients, self._cost)
+        order = labels.codes[support].argsort(kind="stable")
         support, dual_coef = support[order], dual_coef.take(order, axis=1)
         n_support = np.bincount(labels.codes[support], minlength=n_classes)
-        table, scales = pair_table(n_classes), sign * np.array([fit.scale for fit in fits])
-        dual_coef *= np.repeat(scales[table].T, n_support, axis=1)
-        ends = np.cumsum(n_support).tolist()
+        table, scales = pair_table(n_classes), fits.sign / fits.margins
+        dual_coef *= scales[table].T.repeat(n_support, axis=1)
+        ends = n_support.cumsum().tolist()
         parts = [
             Part(np.arange(start, stop), dual_coef[:, start:stop], outputs)
             for start, stop, outputs in zip([0, *ends], ends, table, strict=False)
         ]
-        intercepts = sign * np.array([fit.intercept for fit in fits])
-        self._keep(training, [fit.outcome for fit in fits], support, dual_coef, intercepts, parts)
+        intercepts = scales * fits.offsets
+        self._keep(training, fits.outcomes, support, dual_coef, intercepts, parts)
         self.n_support_ = n_support.astype(np.int32)
-        sigmoids = np.array([fit.sigmoid for fit in fits if fit.sigmoid]).reshape(-1, 2)
-        self.probA_, self.probB_ = sigmoids.T.copy()
-        if (decisions := fits[0].decisions) is not None:
-            squared_norm = fits[0].scale * inner(coefficients[0], decisions - fits[0].intercept)
-            if (weights := fits[0].outcome.weights) is not None:  # it has not been through Σβx
+        self.probA_, self.probB_ = fits.sigmoids if calibration else np.empty((2, 0))
+        if n_classes == 2:
+            squared_norm = scales[0] ** 2 * inner(fits.coefficients[0], fits.products)
+            if (weights := fits.outcomes.weights[0]) is not None:  # it has not been through Σβx
                 squared_norm = inner(weights, weights)
-            self.margin_ = squared_norm**-0.5 if squared_norm > 0 else math.inf
-            self.slack_ = self._slack(training, labels, -decisions)
+            self.margin_ = float(squared_norm) ** -0.5 if squared_norm > 0 else math.inf
+            self.slack_ = self._slack(training, labels, scales[0] * fits.products + intercepts[0])
 
     def _slack(self, training: Training, labels: Labels, decisions: Floats) -> Floats:
         """ξ for every row, weightless ones too. It is NaN where it is not defined."""

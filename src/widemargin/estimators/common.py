@@ -112,4 +112,10 @@ def warn_if_stopped(model: Any, certificate: Certificate, stops: set[Stop | None
 def as_configured(matrix: Any) -> Any:
     """In the sparse class that scikit-learn is set to return."""
     as_array = get_config()["sparse_interface"] == "sparray"
-    return (sp.csr_array if as_array else sp.csr_matrix)(matrix)
+    kind = sp.csr_array if as_array else sp.csr_matrix
+    if sp.issparse(matrix):
+        return kind(matrix)
+    rows, columns = matrix.nonzero()  # SciPy's own way, through COO, outlasts a small fit
+    starts = rows.searchsorted(np.arange(len(matrix) + 1))
+    index = np.int32 if matrix.size < 2**31 else np.int64
+    return kind((matrix[rows, columns], columns.astype(index), starts.astype(index)), matrix.shape)

@@ -113,11 +113,15 @@ class Expansion:
 
     @cached_property
     def _joined(self) -> tuple[Indices, Indices, Floats, Indices]:
-        """The shape of each part's weights, and then each of their fields, end to end."""
+        """The shape of each part's weights, and then each of their fields, end to end.
+
+        The weights go vector by vector, with room for a register to read past the last.
+        """
         vectors, weights, outputs = (
-            np.concatenate([each.ravel() for each in field])
+            np.concatenate([each.T.ravel() for each in field])
             for field in zip(*self.parts, strict=True)
         )
+        weights = np.concatenate([weights, np.zeros(simd.REGISTER_BYTES // weights.itemsize)])
         shapes = np.array([part.weights.shape for part in self.parts], np.intp)
         return shapes, vectors.astype(np.intp), weights, outputs.astype(np.intp)
 
@@ -171,14 +175,20 @@ def _add_joined(
 ) -> None:
     """Add up the parts from each row's kernel values, rounding as `Gram.accumulate` does."""
     zero = simd.register(sums)
+    totals = np.empty(len(sums) + simd.lanes(zero))
     for row in range(len(values)):
         first = at = place = 0
         for part in range(len(shapes)):
-            for _ in range(shapes[part, 0]):
-                total = zero + sums[outputs[place], row]
-                for vector in range(first, first + shapes[part, 1]):
-                    total = simd.fma(weights[at], values[row, vectors[vector]], total)
-                    at += 1
-                sums[outputs[place], row] = simd.largest(total)
-                place += 1
-            first += shapes[part, 1]
+            n_outputs, n_vectors = shapes[part, 0], shapes[part, 1]
+            simd.store(totals, n_outputs, zero)
+            for k in range(n_outputs):
+                totals[k] = sums[np.uintp(outputs[np.uintp(place + k)]), row]
+            for k in range(0, n_outputs, simd.lanes(zero)):
+                total = simd.load(totals, k, zero)
+                for v in range(n_vectors):
+                    own = simd.load(weights, at + v * n_outputs + k, zero)
+                    total = simd.fma(own, values[row, vectors[first + v]], total)
+                simd.store(totals, k, total)
+            for k in range(n_outputs):
+                sums[np.uintp(outputs[np.uintp(place + k)]), row] = totals[k]
+            first, at, place = first + n_vectors, at + n_outputs * n_vectors, place + n_outputs

@@ -1,43 +1,29 @@
 """What all kernel SVMs have in common."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from widemargin import checks, formulas
 from widemargin.estimators.common import RUN_RULES, as_configured, warn_if_stopped
 from widemargin.estimators.expansion import Expansion, Part
 from widemargin.estimators.kernel_choice import KERNEL_RULES
 from widemargin.estimators.kernel_model import KernelModel
+from widemargin.estimators.outcomes import Outcomes
 from widemargin.estimators.training import Training
 from widemargin.runtime.arrays import Floats, Indices, count_rows, spans, take_rows
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
 from widemargin.solvers.dual.descent import Settings
-from widemargin.solvers.dual.solve import Solution
-from widemargin.solvers.outcome import Certificate, Stop, worst_of
+from widemargin.solvers.outcome import Certificate
 
 _CENTRED_AT_ONCE = 2**16  # values
 NU = checks.number(lambda nu: 1e-30 <= nu <= 1, "a number from 1e-30 to 1")
-
-
-class Outcome(NamedTuple):
-    """How one problem of a fit went."""
-
-    certificate: Certificate
-    steps: int
-    stop: Stop | None
-    weights: Floats | None  # the output's w, if the solver gave it
-
-    @classmethod
-    def of(cls, solution: Solution, scale: float = 1.0) -> "Outcome":
-        weights = None if solution.weights is None else scale * solution.weights
-        return cls(solution.certificate, solution.steps, solution.stop, weights)
 
 
 class KernelMachine(KernelModel):
@@ -86,7 +72,7 @@ class KernelMachine(KernelModel):
     def _keep(
         self,
         training: Training,
-        outcomes: Sequence[Outcome],
+        outcomes: Outcomes,
         support: Indices,
         dual_coef: Floats,
         intercepts: Floats,
@@ -133,15 +119,15 @@ class KernelMachine(KernelModel):
         self.intercept_ = intercepts
         self.shape_fit_ = getattr(X, "shape", (count_rows(X),))
 
-        certificate = worst_of([outcome.certificate for outcome in outcomes])
+        certificate = outcomes.certificate()
         is_convex = training.is_convex(support)
         tolerance = min(self.tol, 1e-3) * min(unit, 1.0) / 2
         self._expansion = Expansion(formula, vectors, parts, intercepts, tolerance, bool(lift))
         shown = certificate if is_convex else certificate.without_convexity()
-        self._keep_outcome(shown, [outcome.steps for outcome in outcomes])
-        warn_if_stopped(self, certificate, {outcome.stop for outcome in outcomes})
+        self._keep_outcome(shown, outcomes.steps)
+        warn_if_stopped(self, certificate, set(outcomes.stops.values()))
 
-    def _keep_outcome(self, certificate: Certificate, steps: Sequence[int]) -> None:
+    def _keep_outcome(self, certificate: Certificate, steps: ArrayLike) -> None:
         terms = formulas.terms_of(self._expansion.formula)
         self._gamma = terms[0].gamma if terms else 0.0  # where converters look for it
         self.certificate_, self.fit_status_ = certificate, int(not certificate.converged)
@@ -149,11 +135,11 @@ class KernelMachine(KernelModel):
 
 
 def _weight_vectors(
-    vectors: Any, parts: list[Part], outcomes: Sequence[Outcome], origin: Floats | None
+    vectors: Any, parts: list[Part], outcomes: Outcomes, origin: Floats | None
 ) -> Any:
     """w for each output: the solver's own where it has one."""
     is_sparse = sp.issparse(vectors)
-    rows = [outcome.weights for outcome in outcomes]
+    rows = list(outcomes.weights)
     if unknown := [output for output, row in enumerate(rows) if row is None]:
         sums = summed_vectors(vectors, parts, len(rows), origin)
         if len(unknown) == len(rows):
@@ -169,6 +155,13 @@ def summed_vectors(vectors: Any, parts: list[Part], n_outputs: int, origin: Floa
 
     Where there is an origin the coefficients sum to 0, and measuring from it avoids cancellation.
     """
+    if not sp.issparse(vectors):
+        sums = np.zeros((n_outputs, vectors.shape[1]))
+        for part in parts:
+            for span in spans(len(part.vectors), _CENTRED_AT_ONCE / vectors.shape[1]):
+                own = vectors[part.vectors[span]] - (0.0 if origin is None else origin)
+                sums[part.outputs] += np.einsum("ov,vd->od", part.weights[:, span], own)
+        return sums
     shape = (n_outputs, vectors.shape[0])
     coefficients = sp.csr_array(shape)
     if parts:
@@ -176,11 +169,6 @@ def summed_vectors(vectors: Any, parts: list[Part], n_outputs: int, origin: Floa
         columns = np.concatenate([np.tile(part.vectors, len(part.outputs)) for part in parts])
         values = np.concatenate([part.weights.ravel() for part in parts])
         coefficients = sp.csr_array((values, (outputs, columns)), shape)
-    if not sp.issparse(vectors):
-        if origin is None:
-            return coefficients @ vectors
-        bands = spans(vectors.shape[1], max(_CENTRED_AT_ONCE / max(len(vectors), 1), 64))
-        return np.hstack([coefficients @ (vectors[:, band] - origin[band]) for band in bands])
-    if origin is not None:
+    if origin is not None and origin.any():
         vectors = vectors - sp.csr_array(np.ones((shape[1], 1))) @ sp.csr_array(origin[None])
     return checks.canonical(coefficients @ vectors)

@@ -10,7 +10,8 @@ from widemargin import checks
 from widemargin.estimators import centers
 from widemargin.estimators.cluster import aligned_on_dask, lazy_on_dask
 from widemargin.estimators.common import store_parameters, warn
-from widemargin.estimators.machine import NU, KernelMachine, Outcome
+from widemargin.estimators.machine import NU, KernelMachine
+from widemargin.estimators.outcomes import Outcomes
 from widemargin.estimators.warm import LastFit
 from widemargin.runtime.arrays import Floats, count_rows
 from widemargin.solvers.dual import problems
@@ -20,7 +21,8 @@ from widemargin.solvers.dual.seeds import carried_over
 class OneClassSVM(OutlierMixin, KernelMachine):
     """The one-class SVM, solved exactly, with a certificate.
 
-    Its other parameters and its attributes are those of `SVC`.
+    Its other parameters and its attributes are those of `SVC`. It warns if the optimum is w = 0, as
+    a linear or polynomial kernel gives on centred data.
 
     Parameters
     ----------
@@ -98,7 +100,8 @@ class OneClassSVM(OutlierMixin, KernelMachine):
                     UserWarning,
                 )
             support, dual_coef = distinct.spread(solution.beta[None], 1.0)
-            outcomes, intercepts = [Outcome.of(solution)], np.array([intercept])
+            outcomes, intercepts = Outcomes(1), np.array([intercept])
+            outcomes.record(0, solution)
             self._keep(training, outcomes, support, dual_coef, intercepts, unit=abs(intercept))
 
     @lazy_on_dask

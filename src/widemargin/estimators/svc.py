@@ -8,10 +8,11 @@ import numpy as np
 
 from widemargin import checks
 from widemargin.estimators.centers import N_CENTERS
-from widemargin.estimators.classifier import KernelClassifier, Pair
+from widemargin.estimators.classifier import KernelClassifier
 from widemargin.estimators.common import store_parameters
 from widemargin.estimators.labels import Labels
 from widemargin.estimators.machine import NU
+from widemargin.estimators.pairs import Pair
 from widemargin.gram.base import Gram
 from widemargin.solvers.dual import problems
 from widemargin.solvers.dual.solve import Solution
@@ -96,6 +97,22 @@ class SVC(KernelClassifier):
     fit_status_, shape_fit_, n_features_in_, feature_names_in_
         As in scikit-learn.
 
+    Notes
+    -----
+    b is the mean over the free support vectors, or the middle of its feasible range if there are
+    none. A fit that a limit cuts short keeps the last point of its search or, if that is worse,
+    the fit to a subsample that it began with. Beyond `time_limit`, each problem still gets its
+    starting gradient, one round and its certificate, and one of up to 200 rows is usually solved
+    whole. Beside the cache, a fit holds a float32 copy of X, and for each thread a tile of a few
+    MB, or up to 400 MB on the hardest problems. In calibration a weighted row is held out whole,
+    while copies of a row are dealt singly.
+
+    Far from the origin, a polynomial kernel's values can be too large for float64 to tell the rows
+    apart. The fit then moves to the feature map, and its certificate is that of w, which
+    `dual_coef_` has too few digits to rebuild. That needs rows × features × the smaller of the two
+    to be under 2e9; beyond it, the fit warns. Likewise, under the linear kernel `coef_` is the
+    solver's own w, and more exact than `dual_coef_ @ support_vectors_`. Centring X avoids all this.
+
     Examples
     --------
     >>> from widemargin import SVC
@@ -139,11 +156,11 @@ class SVC(KernelClassifier):
         return float(self.C)
 
     @property
-    def _is_soft(self) -> bool:
-        return math.inf > self.C
+    def _soft_nu(self) -> float | None:
+        return None if math.inf == self.C else 0.0
 
     def _pose(self, pair: Pair, gram: Gram) -> problems.Problem:
-        if not self._is_soft:
+        if math.inf == self.C:
             return problems.hard_margin(pair.rows, pair.signs, gram)
         return problems.soft_margin(pair.rows, pair.signs, self._cost * pair.weights)
 
@@ -170,7 +187,9 @@ class NuSVC(KernelClassifier):
     ----------
     nu : float, default=0.5
         In (0, 1]. At most this share of the weight lies inside the margin, and at least this share
-        belongs to support vectors.
+        belongs to support vectors. A ν above twice the smaller class's share of a pair's weight is
+        refused. So is one whose w is under 1e-6 of the data's radius or, under the linear kernel
+        on columns whose ranges differ over 1,000-fold, of the narrowest.
     """
 
     _rules: ClassVar = {**KernelClassifier._rules, "nu": NU}
@@ -202,6 +221,10 @@ class NuSVC(KernelClassifier):
         store_parameters(self, locals())
 
     nu: float
+
+    @property
+    def _soft_nu(self) -> float:
+        return float(self.nu)
 
     def _check_labels(self, labels: Labels) -> None:
         totals = np.bincount(labels.codes + 1, labels.weights)[1:]

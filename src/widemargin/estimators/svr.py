@@ -11,7 +11,8 @@ from widemargin import checks
 from widemargin.estimators import centers
 from widemargin.estimators.cluster import Regressor, aligned_on_dask, lazy_on_dask
 from widemargin.estimators.common import store_parameters
-from widemargin.estimators.machine import NU, KernelMachine, Outcome
+from widemargin.estimators.machine import NU, KernelMachine
+from widemargin.estimators.outcomes import Outcomes
 from widemargin.estimators.training import Solver, Training
 from widemargin.estimators.warm import LastFit
 from widemargin.gram.base import Gram
@@ -65,10 +66,11 @@ class KernelRegressor(MultiOutputMixin, Regressor, KernelMachine, ABC):
     def _fit_targets(self, training: Training, y: Floats, last: LastFit) -> None:
         distinct = training.distinct
         count, targets = len(distinct.rows), y[distinct.rows].T
-        levels = np.median(targets, axis=1)  # taken out, so that a large offset costs no digits
-        before = last.on(training, len(targets))
+        # The median is taken out, so that a large offset costs no digits.
+        levels = np.partition(targets, count // 2, axis=1)[:, count // 2]
+        before, outcomes = last.on(training, len(targets)), Outcomes(len(targets))
 
-        def fit_target(index: int, solve: Solver) -> tuple[Outcome, Floats, float]:
+        def fit_target(index: int, solve: Solver) -> tuple[Floats, float]:
             own = targets[index] - levels[index]
             problem = self._pose(distinct.rows, own, distinct.weights, training.grams.exact)
             solution = solve(problem if before is None else carried_over(problem, before[index]))
@@ -77,11 +79,11 @@ class KernelRegressor(MultiOutputMixin, Regressor, KernelMachine, ABC):
                     "No function of this kernel passes within epsilon of every target, or only an "
                     "extremely steep one does, so C=inf has no answer. Use a finite C."
                 )
-            coefficients = solution.beta[:count] + solution.beta[count:]
-            return Outcome.of(solution), coefficients, solution.intercept
+            outcomes.record(index, solution)
+            return solution.beta[:count] + solution.beta[count:], solution.intercept
 
         fits = training.run(fit_target, range(len(targets)), [count] * len(targets))
-        outcomes, coefficients, intercepts = zip(*fits, strict=True)
+        coefficients, intercepts = zip(*fits, strict=True)
         support, dual_coef = distinct.spread(np.array(coefficients), float(self.C))
         unit = float(targets.std(axis=1).min())
         self._keep(training, outcomes, support, dual_coef, levels + intercepts, unit=unit)

@@ -43,7 +43,9 @@ def _fits() -> list[tuple[Any, Any, Any]]:
     two, three = amounts > 0, np.digitize(amounts, [-0.5, 0.5])
     fits = [
         (SVC(), dense[:150], three[:150]),
+        (SVC(probability=True), dense[:150], three[:150]),
         (SVC(), dense[:150], two[:150]),
+        (SVC(max_iter=1000), dense[:150], two[:150]),
         (SVC(kernel="precomputed"), square, two[:300]),
         (SVC(kernel="precomputed"), square.astype(np.float32), two[:300]),
         (LinearSVC(), sparse[:, :200].toarray(), two),

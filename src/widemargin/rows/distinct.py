@@ -61,7 +61,9 @@ def distinct_rows(
             repeats = fingerprints[earlier] == fingerprints[later]
             repeats &= targets[earlier] == targets[later]
             repeats[repeats] = _are_equal(X, earlier[repeats], later[repeats])
-            run_starts = np.maximum.accumulate(np.r_[0, ~repeats * places[1 : len(suspects)]])
+            run_starts = np.maximum.accumulate(
+                np.concatenate([[0], ~repeats * places[1 : len(suspects)]])
+            )
             leaders[suspects] = suspects[run_starts]
             weight_before[suspects] = _running_totals(copy_weights[suspects], run_starts)
     is_leader = leaders == places
@@ -74,8 +76,20 @@ def _are_equal(X: Matrix, first: Indices, second: Indices) -> NDArray[np.bool_]:
     values_per_row = X.nnz / X.shape[0] + 1 if sp.issparse(X) else X.shape[1]
     equal = np.empty(len(first), dtype=bool)
     for span in spans(len(first), CHUNK_VALUES / values_per_row):
-        differs = X[first[span]] != X[second[span]]
-        equal[span] = np.diff(differs.indptr) == 0 if sp.issparse(X) else ~differs.any(axis=1)
+        if sp.issparse(X):
+            equal[span] = _have_equal_entries(X, first[span], second[span])
+        else:
+            equal[span] = (X[first[span]] == X[second[span]]).all(axis=1)
+    return equal
+
+
+def _have_equal_entries(X: Matrix, first: Indices, second: Indices) -> NDArray[np.bool_]:
+    lengths = X.indptr[first + 1] - X.indptr[first]
+    equal = lengths == X.indptr[second + 1] - X.indptr[second]
+    owners = np.arange(len(first)).repeat(lengths := lengths * equal)
+    within = np.arange(len(owners)) - (lengths.cumsum() - lengths)[owners]
+    a, b = X.indptr[first][owners] + within, X.indptr[second][owners] + within
+    equal[owners[(X.indices[a] != X.indices[b]) | (X.data[a] != X.data[b])]] = False
     return equal
 
 
@@ -85,7 +99,7 @@ def _running_totals(weights: Floats, run_starts: Indices) -> Floats:
     Summed by doubling, as differences of one cumulative sum would lose small weights beside large.
     """
     depth = np.arange(len(weights)) - run_starts
-    totals = np.where(depth > 0, np.roll(weights, 1), 0.0)
+    totals = np.where(depth > 0, np.concatenate([[0], weights[:-1]]), 0.0)
     stride = 1
     while len(deep := np.flatnonzero(depth > stride)):
         totals[deep] += totals[deep - stride]

@@ -88,8 +88,8 @@ class Monitor:
         self._advise_at = math.inf
         self._display.note(f"{finding} {self._advice}")
 
-    def report(self, task: Hashable, violation: float, finished: bool = False) -> None:
-        """Record how far `task` is from optimal."""
+    def report(self, task: Hashable, violation: float, finished: int = 0) -> None:
+        """Record how far `task` is from optimal, and how many problems that finishes."""
         if self._display is None:
             return
         with self._lock:
@@ -97,7 +97,7 @@ class Monitor:
                 self._advise("This exact fit is taking long.")
             first, _ = self._running.pop(task, (violation, violation))
             if finished:
-                self._finished += 1
+                self._finished += finished
                 self._worst_finished = max(self._worst_finished, violation)
             else:
                 self._running[task] = (first, violation)

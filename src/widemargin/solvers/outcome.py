@@ -39,6 +39,16 @@ class Certificate:
     n_centers : int or None
         If set, all of the above holds for the reduced problem: the best model in the span of this
         many centres. It says nothing of how far that is from the best model over all rows.
+
+    Notes
+    -----
+    A kernel SVM stops when the violation is at most `tol` and the gap at most 10 × `tol`. The gap
+    multiplies rounding errors by C, so at an extreme C it may stay open; the fit then goes on to
+    the limit of float64. In `NuSVC`, `tol` also holds after scaling to a margin of 1. In `NuSVC`
+    and `OneClassSVM` it grows with ρ once that passes 1e7, and in regression it shrinks with
+    targets that span less than 2. To allow for rounding, `primal` and `dual` of a large fit may be
+    widened by up to 2e-5, and those at the limit of float64 by more. A hard margin's `primal` is
+    taken at (w, b) scaled to be feasible.
     """
 
     converged: bool

@@ -13,7 +13,7 @@ from widemargin.runtime.arrays import Floats, Values
 from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.problems import Problem
-from widemargin.solvers.dual.seeds import emptied_to, growth, seeded
+from widemargin.solvers.dual.seeds import empty_to, growth, seeded
 from widemargin.solvers.dual.solve import SMALL, Solution
 from widemargin.solvers.dual.stored import PAUSED, SOLVED, descend_stored
 from widemargin.solvers.dual.variables import Variables
@@ -92,8 +92,9 @@ class Path:
     def _copy_first(self) -> None:
         """The other folds share most of their rows with the first."""
         first = self._betas[0]
-        clipped = np.minimum(np.maximum(first, self._lowers[1:]), self._uppers[1:])
-        self._betas[1:] = emptied_to(0.0, clipped)
+        self._betas[1:] = np.minimum(np.maximum(first, self._lowers[1:]), self._uppers[1:])
+        for beta in self._betas[1:]:
+            empty_to(0.0, beta)
         if self._stored is None or not self._is_stored[0]:
             self._is_stored = [False] * len(self._betas)
             return

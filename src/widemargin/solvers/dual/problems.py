@@ -8,6 +8,7 @@ import numpy as np
 
 from widemargin.gram.base import Gram
 from widemargin.runtime.arrays import Floats, Indices, even_sample, inner
+from widemargin.runtime.jit import brief_jit
 from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.variables import Variables
 
@@ -181,20 +182,28 @@ def nu_tube(rows: Indices, targets: Floats, costs: Floats, nu: float) -> Problem
     return replace(tube, start=np.concatenate([half, -half]), split=len(rows))
 
 
+@brief_jit
 def fill(capacities: Floats, total: float) -> Floats:
     """Amounts that add up to `total`, all but one of them full or empty.
 
     The full ones are scattered evenly, so that sorted data still gives a fair start.
     """
-    if total >= capacities.sum() * (1 - 1e-13):
-        return capacities.copy()
-    order = np.argsort(np.arange(len(capacities)) * _GOLDEN_RATIO % 1)
-    ordered = capacities[order]
-    n_full = int(np.cumsum(ordered).searchsorted(total))
-    amounts = np.zeros(len(capacities))
-    amounts[order[:n_full]] = ordered[:n_full]
-    last = order[min(n_full, len(order) - 1)]
-    amounts[last] = np.clip(total - ordered[:n_full].sum(), 0, capacities[last])
+    count, room = len(capacities), 0.0
+    for capacity in capacities:
+        room += capacity
+    left = np.inf if total >= room * (1 - 1e-13) else total
+    stride = int(count / _GOLDEN_RATIO) + 1
+    while math.gcd(stride, count) > 1:
+        stride += 1
+    amounts, place, lost = np.empty(count), 0, 0.0
+    for _ in range(count):
+        amounts[place] = amount = max(min(capacities[place], left + lost), 0.0)
+        if amount < capacities[place]:
+            left = lost = 0.0
+        elif left < np.inf:  # a compensated sum, since millions of weights may be taken off
+            rest = left - amount
+            left, lost = rest, lost + (left - rest - amount)
+        place = (place + stride) % count
     return amounts
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
+from widemargin.runtime.jit import brief_jit
 from widemargin.solvers.dual.problems import Problem, fill
 
 # From this ratio of pᵀβ to ‖w‖², there is enough slack for the bounded variables to matter most.
@@ -24,12 +25,18 @@ def growth(ratio: float, beta: Floats, linear: Floats, gradient: Floats) -> Floa
     return np.where(has_slack, ratio * _ONTO_BOUND, min(ratio, 1.0))
 
 
-def emptied_to(total: float, betas: Floats) -> Floats:
-    """Bring each row's sum to `total`, as far as emptying a few of its variables can."""
-    excess = betas.sum(axis=-1, keepdims=True) - total
-    heavier = np.where(betas * excess > 0, np.abs(betas), 0)
-    left = np.minimum(np.maximum(heavier.cumsum(axis=-1) - np.abs(excess), 0), heavier)
-    return np.where(heavier > 0, np.sign(excess) * left, betas)
+@brief_jit
+def empty_to(total: float, beta: Floats) -> None:
+    """Bring the sum to `total`, as far as emptying a few of the variables can."""
+    excess, mass = -total, 0.0
+    for value in beta:
+        excess, mass = excess + value, mass + abs(value)
+    if abs(excess) <= 1e-14 * mass:  # mending mere rounding would lift a variable off its bound
+        return
+    for t in range(len(beta)):
+        if beta[t] * excess > 0:
+            taken = beta[t] if abs(beta[t]) < abs(excess) else excess
+            beta[t], excess = beta[t] - taken, excess - taken
 
 
 def carried_over(problem: Problem, last: Floats) -> Problem:
@@ -57,7 +64,7 @@ def seeded(problem: Problem, guess: Floats) -> Problem:
     for group in itertools.starmap(slice, itertools.pairwise(problem.edges)):
         lower, upper = problem.lower[group], problem.upper[group]
         total = float(problem.start[group].sum())
-        own = emptied_to(total, np.clip(guess[group], lower, upper))
+        empty_to(total, own := np.clip(guess[group], lower, upper))
         if total * (lack := total - own.sum()) > 1e-14 * total**2:  # only the ν forms can lack
             bound = upper if total > 0 else lower
             room = np.abs(bound - own)

@@ -1,5 +1,6 @@
 """From a problem to a certified solution: which precision to work in, and when to stop."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from widemargin.runtime.arrays import Floats, inner
 from widemargin.solvers.dual import evidence
 from widemargin.solvers.dual.descent import Descent, Settings
 from widemargin.solvers.dual.problems import Problem
+from widemargin.solvers.dual.small import most_noise, settle
 from widemargin.solvers.dual.variables import Variables, find_extremes
 from widemargin.solvers.outcome import Certificate, Stop, certify
 
@@ -52,6 +54,8 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
     """
     is_small = len(problem.rows) <= SMALL
     gram = _adapt(grams.exact if is_small else grams.fast, problem, space)
+    if is_small and (solution := _solve_at_once(problem, gram, settings)):
+        return solution
     variables = _first_variables(problem, gram)
     descent = Descent(problem, gram, settings)
     target, retries = settings.tol * problem.unit, 0
@@ -105,6 +109,24 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
         return Solution(
             beta, gradient, offsets, certificate, descent.steps, stop, descent.noise, gram
         )
+
+
+def _solve_at_once(problem: Problem, gram: Gram, settings: Settings) -> Solution | None:
+    """A small problem's solution, unless it is too ill-conditioned to be plainly right."""
+    if settings.max_steps < math.inf:
+        return None
+    rows, linear = problem.rows, problem.linear
+    beta = problem.start.copy() if problem.seed is None else _first_variables(problem, gram).beta
+    variables = Variables(rows, beta, linear.copy(), problem.lower, problem.upper, problem.split)
+    steps, violation, noise = settle(gram.block(rows, rows), variables, linear, *gram.rounding())
+    offsets, gap = problem.offsets_and_gap(variables)
+    certificate = certify(True, violation, problem.objective(variables), gap)
+    is_exact = noise <= most_noise(settings.tol) * problem.tolerance_scale(offsets)
+    is_closed = certificate.duality_gap <= GAP_PER_TOL * settings.tol
+    if not (is_exact and is_closed) or problem.is_hopeless(certificate.dual):
+        return None
+    settings.monitor.report(None, violation, finished=True)
+    return Solution(beta, variables.gradient, offsets, certificate, steps, None, noise, gram)
 
 
 def _adapt(gram: Gram, problem: Problem, space: NDArray[np.uint8]) -> Gram:

@@ -1,0 +1,66 @@
+"""A small problem to its last digits, in one compiled call.
+
+It takes microseconds, so Python between the steps would cost more than they do.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin.runtime.arrays import Floats
+from widemargin.runtime.jit import helper, jit
+from widemargin.solvers.dual.active_set import advance, new_workspace
+from widemargin.solvers.dual.smo import smo
+from widemargin.solvers.dual.variables import Variables, find_extremes, mass_of
+
+_ROUGH_TOL = 1e-3  # SMO always goes this far
+_STEPS_TO_FINISH = 4  # for each step so far, if SMO goes on from there at the same rate
+_EPS = float(np.finfo(np.float64).eps)
+
+
+def most_noise(tol: float) -> float:
+    """The rounding error up to which an answer of `settle` needs no closer look."""
+    return min(1e-9, 1e-3 * tol)
+
+
+@helper
+def set_gradient(tile: Floats, linear: Floats, beta: Floats, gradient: Floats) -> None:
+    for c in range(len(beta)):
+        gradient[c] = linear[c]
+    for r in range(len(beta)):
+        for c in range(len(beta) if beta[r] else 0):
+            gradient[c] -= beta[r] * tile[r, c]
+
+
+@jit
+def settle(
+    tile: Floats, variables: Variables, linear: Floats, sizes: Floats, errors: Floats
+) -> tuple[int, float, float]:
+    """Improve a feasible β. Return the steps, the violation and the gradient's rounding error.
+
+    That error is infinite if the violation has not come down to it.
+    """
+    rows, beta, gradient, lower, upper, _ = variables
+    count, members = len(rows), np.empty(len(rows), np.intp)
+    unit = error = 0.0
+    for t in range(count):
+        members[t], unit = t, max(unit, abs(linear[t]))
+        error += errors[rows[t]] / count
+    steps: Any = np.intp(0)  # a literal would have each callee compiled again, for that constant
+    for stage in range(4):
+        set_gradient(tile, linear, beta, gradient)
+        noise = _EPS * unit + error * np.sqrt(mass_of(variables, sizes))
+        if stage < 2:
+            target, allowed = _ROUGH_TOL * min(unit or 1.0, 1.0), 100 * count
+            if stage:  # a well-conditioned tile ends sooner by SMO than by factoring its free rows
+                n_free = 0
+                for t in range(count):
+                    n_free += lower[t] < beta[t] < upper[t]
+                target, allowed = 8 * noise, n_free * n_free // 2
+            if allowed >= _STEPS_TO_FINISH * steps:
+                steps += smo(tile, variables, members, beta, target, allowed)[0]
+        elif stage == 2:
+            factor, basis, state = new_workspace(count)
+            steps += advance(tile, variables, factor, basis, state, 16 * noise, 10 * count)[0]
+    violation = find_extremes(variables, np.empty((2, 3)))
+    return steps, violation, noise if violation <= 1e3 * noise else np.inf

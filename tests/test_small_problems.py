@@ -1,0 +1,122 @@
+"""The compiled routes for small problems, against the general solver and closed forms."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn import svm
+
+from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.rows.distinct import distinct_rows
+from widemargin.solvers.coupling import LEAST_PROBABILITY, class_probabilities
+from widemargin.solvers.dual.problems import fill
+from widemargin.solvers.dual.seeds import empty_to
+
+GENERAL = {"max_iter": 10**9}  # any limit on the steps rules the compiled routes out
+seeded = settings(max_examples=40, deadline=None, derandomize=True)
+
+
+def classes(sizes, seed=0, spread=1):
+    rng, y = np.random.default_rng(seed), np.repeat(np.arange(len(sizes)), sizes)
+    return spread * rng.normal(size=(len(sizes), 6))[y] + rng.normal(size=(len(y), 6)), y
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_nu_pairs_of_any_size_are_libsvms(kernel):
+    X, y = classes([30, 150, 40, 25, 120], spread=2)
+    options = {"nu": 0.25, "kernel": kernel, "decision_function_shape": "ovo"}
+    model, reference = NuSVC(tol=1e-8, **options).fit(X, y), svm.NuSVC(tol=1e-9, **options)
+    assert model.certificate_.converged
+    assert_allclose(model.decision_function(X), reference.fit(X, y).decision_function(X), atol=2e-3)
+
+
+def test_a_small_pair_whose_w_vanishes_is_refused():
+    X = np.tile(np.random.default_rng(0).normal(size=(10, 2)), (3, 1))
+    X[20:] += 5
+    with pytest.raises(ValueError, match="too small for classes 0 and 1"):
+        NuSVC().fit(X, np.repeat([0, 1, 2], 10))
+
+
+@pytest.mark.parametrize("kind", [SVC, NuSVC])
+@pytest.mark.parametrize("sizes", [[12, 20, 9, 15], [3, 4, 3]])
+def test_small_pairs_are_calibrated_as_large_ones_are(kind, sizes):
+    X, y = classes(sizes)
+    weights = np.random.default_rng(0).uniform(0.8, 1.2, len(y))
+    quick, general = (
+        kind(probability=True, random_state=0, **route).fit(X, y, weights)
+        for route in ({}, GENERAL)
+    )
+    assert_allclose(quick.decision_function(X), general.decision_function(X), atol=1e-9)
+    assert_allclose(quick.predict_proba(X), general.predict_proba(X), atol=0.01)
+
+
+def test_the_certificate_of_many_pairs_is_that_of_one_of_them():
+    X, y = classes([10] * 6)
+    duals = [
+        SVC(gamma=0.2).fit(X[np.isin(y, pair)], y[np.isin(y, pair)]).certificate_.dual
+        for pair in itertools.combinations(range(6), 2)
+    ]
+    certificate = SVC(gamma=0.2).fit(X, y).certificate_
+    assert np.isclose(duals, certificate.dual, rtol=1e-12).any()
+    assert certificate.duality_gap < 1e-12
+
+
+@seeded
+@given(st.sampled_from([SVC, NuSVC, SVR, NuSVR, OneClassSVM]), st.integers(4, 50), st.integers(0))
+def test_one_call_reaches_the_general_solvers_optimum(kind, size, seed):
+    X, y = classes([size, size], seed)
+    quick, general = (kind(**route).fit(X, y).certificate_ for route in ({}, GENERAL))
+    assert_allclose(quick.dual, general.dual, rtol=1e-10)
+    assert quick.kkt_violation < 1e-11
+
+
+@seeded
+@given(st.integers(1, 3000), st.floats(0, 1), st.integers(0))
+def test_a_fill_adds_up_with_one_amount_off_its_bounds(count, share, seed):
+    capacities = np.random.default_rng(seed).lognormal(0, 3, count)
+    amounts = fill(capacities, share * capacities.sum())
+    assert_allclose(amounts.sum(), share * capacities.sum(), rtol=1e-13)
+    assert ((amounts >= 0) & (amounts <= capacities)).all()
+    assert np.count_nonzero((amounts > 0) & (amounts < capacities)) <= 1
+
+
+@pytest.mark.parametrize("count", [1000, 1001, 2310, 4096])
+def test_a_fill_is_spread_evenly(count):
+    tenths = np.array_split(fill(np.ones(count), count / 4), 10)
+    assert_allclose([tenth.mean() for tenth in tenths], 0.25, atol=0.05)
+
+
+def test_a_seed_that_is_off_by_rounding_stays_on_its_bounds():
+    beta = np.array([0.1, 0.2, -0.3])
+    empty_to(0.0, beta)
+    assert_array_equal(beta, [0.1, 0.2, -0.3])
+    empty_to(-0.15, beta)
+    assert_allclose(beta, [0, 0.15, -0.3])
+
+
+@seeded
+@given(st.integers(3, 70), st.sampled_from([0.1, 3, 30, 1e4]), st.integers(0))
+def test_coupling_solves_its_equations_for_inconsistent_odds(count, scale, seed):
+    first, second = np.triu_indices(count, 1)
+    logits = scale * np.random.default_rng(seed).normal(size=(len(first), 2))
+    logits[first == 0, 1] = scale  # one class wins every pair
+    for odds, found in zip(logits.T, class_probabilities(logits, count), strict=True):
+        wins = np.zeros((count, count))
+        wins[first, second] = expit(odds).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+        wins[second, first] = 1 - wins[first, second]
+        form, ones = np.diag((wins**2).sum(axis=0)) - wins * wins.T, np.ones((count, 1))
+        bordered = np.block([[form, ones], [ones.T, np.zeros((1, 1))]])
+        assert_allclose(found, np.linalg.solve(bordered, np.eye(count + 1)[-1])[:-1], atol=1e-13)
+
+
+def test_sparse_rows_whose_fingerprints_collide_stay_distinct():
+    X = sp.csr_array(
+        [[1.0, 2, 0], [1, 2, 0], [1, 0, 2], [1, 0, 3], [1, 0, 0], [0, 0, 0], [0, 0, 0]]
+    )
+    distinct = distinct_rows(X, np.zeros(7), np.ones(7), fingerprints=np.zeros(7))
+    assert_array_equal(distinct.owners, [0, 0, 1, 2, 3, 4, 4])
