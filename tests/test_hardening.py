@@ -27,9 +27,9 @@ import widemargin as wm
 
 SEEDS = range(*map(int, os.environ.get("WIDEMARGIN_PROBLEMS", "136").split(":")))
 PATIENCE = 120  # seconds, far beyond what a fit and its compilation take
-# Many classes far from the origin, under Crammer-Singer or a linear kernel with n_centers. These
-# are cut short, and their certificates must still be true.
-KNOWN_TO_BE_SLOW = {174, 2326}
+# Many classes far from the origin, under a linear kernel with n_centers. This is cut short, and its
+# certificate must still be true.
+KNOWN_TO_BE_SLOW = {2326}
 REFUSALS = "nu is infeasible|trivial w = 0|not separable|got 1 class|one class|is indefinite"
 
 

@@ -73,7 +73,8 @@ def test_a_row_is_predicted_alike_in_any_batch(convert):
 @each_model
 @pytest.mark.parametrize("limit", [{"max_iter": 1}, {"time_limit": 1e-9}], ids=str)
 def test_limits_warn_and_leave_an_honest_certificate(model, limit):
-    X, y = data_for(model, 3, 600)
+    # Under L1, one round of coordinate descent is enough for fewer rows.
+    X, y = data_for(model, 3, 6000 if model is MODELS["l1"] else 600)
     model = clone(model).set_params(C=1e6, tol=1e-9)
     optimum = model.fit(X, y).certificate_.primal
     with pytest.warns(ConvergenceWarning, match=next(iter(limit))):

@@ -33,6 +33,7 @@ INTERCEPT_SCALING = checks.number(
 # One problem of a fit: (the rows that have weight, their targets and costs, its budget) → answer.
 Task = Callable[[Any, Any, Any, Budget], Ending]
 
+_MANY_COLUMNS = 20_000  # fewer cost less to carry, if empty, than to drop
 _WORTH_THREADS = 10_000  # values in X; with fewer, threads only queue for the GIL
 
 
@@ -172,7 +173,7 @@ def _largest_square(X: Matrix) -> float:
 
 def _without_empty_columns(X: Matrix) -> tuple[Matrix, Indices | None]:
     """X, and which columns are left if any were dropped. Their weights would be 0 anyway."""
-    if not sp.issparse(X) or not 0 < X.nnz < 2 * X.shape[1]:  # else the entries cost far more
+    if X.shape[1] < _MANY_COLUMNS or not sp.issparse(X) or not 0 < X.nnz < 2 * X.shape[1]:
         return X, None
     is_used = np.zeros(X.shape[1], np.bool_)
     is_used[X.indices] = True

@@ -132,8 +132,6 @@ class LinearSVC(Classifier, LinearMachine):
             labels = encode_labels(y, row_weights, self.class_weight)
             self.classes_ = labels.classes
             coef, intercepts = self._solve(X, labels.codes, labels.weights, self._tasks(labels))
-            if len(coef) == 2:  # a joint fit of two classes
-                coef, intercepts = np.diff(coef, axis=0), np.diff(intercepts)
             self.coef_, self.intercept_ = coef, intercepts if self.fit_intercept else 0.0
         return self
 

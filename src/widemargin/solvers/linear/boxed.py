@@ -4,14 +4,20 @@ import numpy as np
 
 from widemargin.runtime import simd
 from widemargin.runtime.arrays import Floats
-from widemargin.runtime.jit import jit
-from widemargin.solvers.linear.newton import ProximalNewton
+from widemargin.runtime.jit import borrowing_helper, jit
+from widemargin.solvers.linear.newton import ProximalNewton, line_search_by
 from widemargin.solvers.linear.problems import Budget, Disagreement, Loss, Model, Point
 from widemargin.solvers.linear.systems import WeightedHessian
 
 # The rows of the state. β is the *drive* clipped to its box. The drive is updated rather than
 # recomputed, or a narrow band would magnify the rounding of the values into it.
-_LOWER, _UPPER, _GAIN, _DRIVE, _BETA, _CURVATURE, _CHANGE = range(7)
+_LOWER, _UPPER, _GAIN, _DRIVE, BETA, CURVATURE, CHANGE = range(7)
+
+
+def new_state(loss: Loss) -> Floats:
+    state = np.empty((7, len(loss.linear)))
+    state[_LOWER], state[_UPPER] = loss.lower, loss.upper
+    return state
 
 
 class BoxedNewton(ProximalNewton):
@@ -19,32 +25,29 @@ class BoxedNewton(ProximalNewton):
         """With `is_hard`, conjugate gradients are tried only where no factor can be had."""
         super().__init__(model, loss.linear, loss.costs, budget)
         self._loss = loss
-        self._state = np.empty((7, len(loss.linear)))
-        self._state[_LOWER], self._state[_UPPER] = loss.lower, loss.upper
+        self._state = new_state(loss)
         self._hessian = WeightedHessian(model.design, model.ridge, budget.monitor, is_hard)
 
     @property
     def _beta(self) -> Floats:
-        return self._state[_BETA]
+        return self._state[BETA]
 
     def _recentre(self, point: Point) -> None:
         loss = self._loss
-        _recentre(
-            self._state, point.beta, point.gradient, loss.softness, loss.costs, self.smoothing
-        )
+        recentre(self._state, point.beta, point.gradient, loss.softness, loss.costs, self.smoothing)
 
     def _direction(self, residual: Floats, accuracy: float) -> Floats:
-        return self._hessian.solve(self._state[_CURVATURE], -residual, accuracy)
+        return self._hessian.solve(self._state[CURVATURE], -residual, accuracy)
 
-    def _slope(self, shift: Floats, step: float) -> tuple[float, float]:
-        return _slope(self._state, shift, step)
+    def _line_search(self, shift: Floats, first_slope: float, ridge: float) -> float:
+        return line_search(self._state, shift, first_slope, ridge)
 
     def _move(self, shift: Floats, step: float) -> tuple[Floats, int, int]:
-        return self._state[_CHANGE], *_move(self._state, shift, step)
+        return self._state[CHANGE], *move(self._state, shift, step)
 
 
 @jit
-def _recentre(
+def recentre(
     state: Floats, centre: Floats, gradient: Floats, softness: Floats, costs: Floats, width: float
 ) -> None:
     for i in range(len(centre)):
@@ -53,11 +56,11 @@ def _recentre(
         state[_DRIVE, i] = gain * (gradient[i] + pliancy * centre[i])
     for i in range(len(centre)):
         drive, lower, upper = state[_DRIVE, i], state[_LOWER, i], state[_UPPER, i]
-        state[_BETA, i] = min(max(drive, lower), upper)
-        state[_CURVATURE, i] = state[_GAIN, i] * ((lower < drive) & (drive < upper))
+        state[BETA, i] = min(max(drive, lower), upper)
+        state[CURVATURE, i] = state[_GAIN, i] * ((lower < drive) & (drive < upper))
 
 
-@jit
+@borrowing_helper
 def _slope(state: Floats, shift: Floats, step: float) -> tuple[float, float]:
     n = len(shift)
     rises = curvatures = zero = simd.register(shift)
@@ -78,13 +81,21 @@ def _slope(state: Floats, shift: Floats, step: float) -> tuple[float, float]:
         rate = state[_GAIN, i] * shift[i]
         drive = state[_DRIVE, i] - step * rate
         beta = min(max(drive, state[_LOWER, i]), state[_UPPER, i])
-        rise += shift[i] * (state[_BETA, i] - beta)
+        rise += shift[i] * (state[BETA, i] - beta)
         curvature += shift[i] * rate * (beta == drive)
     return rise, curvature
 
 
+_search = borrowing_helper(line_search_by(_slope))
+
+
 @jit
-def _move(state: Floats, shift: Floats, step: float) -> tuple[int, int]:
+def line_search(state: Floats, shift: Floats, first_slope: float, ridge: float) -> float:
+    return _search(state, shift, first_slope, ridge)
+
+
+@jit
+def move(state: Floats, shift: Floats, step: float) -> tuple[int, int]:
     n_changed = n_free = 0
     for i in range(len(shift)):
         lower, upper, before = state[_LOWER, i], state[_UPPER, i], state[_DRIVE, i]
@@ -93,18 +104,18 @@ def _move(state: Floats, shift: Floats, step: float) -> tuple[int, int]:
         is_free = (lower < drive) & (drive < upper)
         n_changed += ((lower < drive) != (lower < before)) | ((drive < upper) != (before < upper))
         n_free += is_free
-        state[_CHANGE, i] = beta - state[_BETA, i]
-        state[_BETA, i] = beta
-        state[_CURVATURE, i] = state[_GAIN, i] * is_free
+        state[CHANGE, i] = beta - state[BETA, i]
+        state[BETA, i] = beta
+        state[CURVATURE, i] = state[_GAIN, i] * is_free
     return n_changed, n_free
 
 
 def disagreement(loss: Loss, beta: Floats, gradient: Floats) -> Disagreement:
-    return Disagreement(*_disagreement(loss.lower, loss.upper, loss.softness, beta, gradient))
+    return Disagreement(*compare(loss.lower, loss.upper, loss.softness, beta, gradient))
 
 
 @jit
-def _disagreement(
+def compare(
     lower: Floats, upper: Floats, softness: Floats, beta: Floats, gradient: Floats
 ) -> tuple[float, float, float]:
     value = gap = violation = 0.0

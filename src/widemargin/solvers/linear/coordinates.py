@@ -6,150 +6,109 @@ penalised like a small column, around a centre that moves to it after each pass.
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from widemargin.rows.loops import Store, add_row, dot, prefetch_row
 from widemargin.rows.stored import StoredRows
-from widemargin.runtime.arrays import Floats, Indices, spans
-from widemargin.runtime.jit import jit
+from widemargin.runtime.arrays import Floats
+from widemargin.solvers.linear import sweeps
 from widemargin.solvers.linear.newton import Judge
-from widemargin.solvers.linear.problems import Budget, Ending, Loss, Model, Point
+from widemargin.solvers.linear.problems import POLISH, SMALL, Budget, Ending, Loss, Model, Point
 from widemargin.solvers.linear.systems import factor_cost
 from widemargin.solvers.outcome import Stop
 
-# A pass over some places: (places, θ, β, the intercept's pliancy, the gradient beyond which a
-# variable at its bound is set aside, whether it is a round's first pass, which places to keep)
-# → (violation, estimated duality gap).
-Sweep = Callable[
-    [Indices, Floats, Floats, float, float, bool, NDArray[np.bool_]], tuple[float, float]
-]
+# One of the functions that `sweeps.passes_by` makes, given its problem.
+Passes = Callable[[Any, tuple[float, ...]], bool]
 
 _PASSES_PER_ROUND = 8  # counted in rows visited, so passes over fewer rows are more
-_MOST_SWEEPS_PER_ROUND = 200
-_WORK_PER_CALL = 5e7
+_VISIT_COST = 100  # besides the row's values
+_LEAST_ROUND = 1e7  # in dense values; with less, the check of the gap would cost as much
 # Slow progress is borne for as long as this many Cholesky factors take, up to this many passes.
 _SLOW_FACTORS, _MOST_SLOW_PASSES = 5, 300
-_REACH = 0.3  # of the last pass's violation
+_LEAST_NEWTON = 3e7  # Python's share of its steps
 _INTERCEPT_SHARE = 0.03  # of a typical row's squared norm
 _NEWTON_PASSES = 25  # Newton starts at once where its first step costs no more passes than this
 _WORTHWHILE_PROGRESS = 0.5  # of the gap, in a round
 
 
 def suits(rows: StoredRows, n_outputs: int = 1) -> bool:
-    return sum(_newton_step_in_passes(rows, n_outputs)) > _NEWTON_PASSES
+    forming = rows.outer_cost / rows.row_cost
+    return forming + _factor_in_passes(rows, rows.n_columns, n_outputs) > _NEWTON_PASSES
 
 
-def _newton_step_in_passes(rows: StoredRows, n_outputs: int) -> tuple[float, float]:
-    """The cost of forming its matrix, which falls in later steps, and of factoring it."""
-    one_pass = rows.n_rows * rows.row_cost * n_outputs
-    return rows.outer_cost / rows.row_cost, factor_cost(rows.n_columns * n_outputs) / one_pass
+def is_cheap(rows: StoredRows) -> bool:
+    """Whether many passes cost less than Python adds to Newton's steps."""
+    return 2 * _NEWTON_PASSES * rows.n_rows * (2 * rows.row_cost + _VISIT_COST) < _LEAST_NEWTON
+
+
+def _factor_in_passes(rows: StoredRows, order: int, n_outputs: int) -> float:
+    return factor_cost(order * n_outputs) / (rows.n_rows * rows.row_cost * n_outputs)
 
 
 def ascend(
     model: Model,
     rows: StoredRows,
+    linear: Floats,
     point: Point,
-    sweep: Sweep,
-    point_at: Callable[[Floats, Floats], Point],
+    passes: Passes,
     judge: Judge,
     budget: Budget,
 ) -> Ending:
     """Go on for as long as the gap falls quickly. `Stop.PRECISION` hands over to Newton."""
     n_rows, width, offsets = rows.n_rows, model.width, model.offsets
-    typical = float(np.median(rows.squared_norms())) or 1.0
+    typical = float(np.partition(rows.squared_norms(), n_rows // 2)[n_rows // 2]) or 1.0
     scaling = min(offsets.scaling, math.sqrt(_INTERCEPT_SHARE * typical))
     pliancy = scaling**2 if offsets.edges else 0.0
     memory = 1 - pliancy * offsets.ridge
-    shuffler = np.random.default_rng(0)
-    beta, theta = point.beta.copy(), np.atleast_2d(point.pull.copy())
+    beta, theta = np.array(point.beta, ndmin=2), np.array(point.pull, ndmin=2)
     theta[:, width:] = 0
-    last_gap, aim, reach = math.inf, 0.0, math.inf
-    call_rows = _WORK_PER_CALL / rows.row_cost / len(theta)
-    patience = min(_SLOW_FACTORS * _newton_step_in_passes(rows, len(theta))[1], _MOST_SLOW_PASSES)
+    centres, keep = np.empty((2, *theta[:, width:].shape)), np.empty(n_rows, np.bool_)
+    tally = np.zeros(sweeps.CREDIT + 1)
+    tally[sweeps.REACH] = math.inf
+
+    visit_cost = (2.0 * rows.row_cost + _VISIT_COST) * len(theta)
+    most_visits = max(_PASSES_PER_ROUND * n_rows, _LEAST_ROUND / visit_cost)
+    factor = _factor_in_passes(rows, min(width, n_rows), len(theta))
+    patience = min(_SLOW_FACTORS * factor, _MOST_SLOW_PASSES)
+    patience += _LEAST_NEWTON / visit_cost / n_rows
+    # A round ends at a gap of `aim`, or of `tol` × the penalty, or at a violation of `level`.
+    last_gap, aim, tol, level = math.inf, 0.0, budget.tol, 0.0
+    if n_rows <= SMALL:
+        tol, level = 0.0, POLISH / 8 * min(1.0, float(np.abs(linear).sum()) / n_rows)
     while True:
-        active, visited = np.arange(n_rows), 0
-        for _ in range(_MOST_SWEEPS_PER_ROUND):
-            shuffler.shuffle(active)
-            keep, violation, gap = np.empty(len(active), np.bool_), 0.0, 0.0
-            for span in spans(len(active), call_rows):
-                rows.team.check()
-                own_violation, own_gap = sweep(
-                    active[span], theta, beta, pliancy, reach, not visited, keep[span]
-                )
-                violation, gap = max(violation, own_violation), gap + own_gap
-            if memory > 1e-12:
-                for column, group in enumerate(offsets.groups, start=width):
-                    lack = beta[..., group].sum(axis=-1) - model.tilt[column]
-                    theta[:, column] = memory * theta[:, column] + pliancy * lack
-            visited += len(active)
-            active, reach = active[keep], _REACH * violation
-            enough = aim or budget.tol * np.vdot(theta, theta) / 2
-            if visited >= _PASSES_PER_ROUND * n_rows or gap <= enough:
-                break
-            if budget.monitor.out_of_time():
-                break
-        point = point_at(theta.reshape(point.theta.shape).copy(), beta.copy())
+        tally[: sweeps.SWEEPS], tally[sweeps.N_ACTIVE] = 0, n_rows
+        centres[0] = theta[:, width:]
+        centres[1] = pliancy * (point.pull[..., width:] - model.tilt[width:])
+        changing = np.arange(n_rows), keep, theta, beta, centres, tally
+        terms = pliancy, memory, visit_cost, float(most_visits), aim, tol, level
+        while not (passes(changing, terms) or budget.monitor.out_of_time()):
+            rows.team.check()
+        found = theta.reshape(point.theta.shape).copy(), beta.reshape(point.beta.shape).copy()
+        point = model.point_at(linear, *found)
         verdict = judge(point)
-        stop = budget.spend(verdict.excess * budget.tol)
-        if verdict.excess <= 1 or stop:
-            return Ending.at(point, verdict, stop)
+        if ending := budget.ending_after_round(point, verdict):
+            return ending
         certificate = verdict.certificate
         true_gap = certificate.primal - certificate.dual
         is_quick = true_gap < _WORTHWHILE_PROGRESS * last_gap and certificate.duality_gap < 0.9
-        patience -= _PASSES_PER_ROUND
+        patience -= most_visits / n_rows
         if patience < 0 and not is_quick:
             return Ending(point, verdict, Stop.PRECISION)
-        last_gap, aim = true_gap, min(gap, true_gap) / verdict.excess / 2
+        last_gap, tol, level = true_gap, 0.0, level / 4
+        aim = 0.0 if level else min(tally[sweeps.GAP], true_gap) / verdict.excess / 2
 
 
-def boxed_sweep(rows: StoredRows, model: Model, loss: Loss) -> Sweep:
-    split = model.offsets.edges[1] if model.offsets.edges else rows.n_rows
-    fixed = rows.store, rows.index, rows.squared_norms(), rows.n_columns, split
-    return lambda *changing: _sweep(
-        *fixed, loss.linear, loss.lower, loss.upper, loss.softness, *changing
+def boxed_passes(rows: StoredRows, model: Model, loss: Loss) -> Passes:
+    n_rows, edges, half = rows.n_rows, model.offsets.edges, rows.n_rows // 2
+    is_tube = (
+        len(edges) < 3
+        and rows.index[0] == rows.index[half]
+        and np.array_equal(rows.index[:half], rows.index[half:])
+        and not (loss.lower[:half].any() or loss.upper[half:].any())
+        and (loss.linear[:half] <= loss.linear[half:]).all()
     )
-
-
-@jit
-def _sweep(
-    store: Store,
-    index: Indices,
-    squared_norms: Floats,
-    width: int,
-    split: int,
-    linear: Floats,
-    lower: Floats,
-    upper: Floats,
-    softness: Floats,
-    places: Indices,
-    theta: Floats,
-    beta: Floats,
-    pliancy: float,
-    reach: float,
-    is_fresh: bool,
-    keep: NDArray[np.bool_],
-) -> tuple[float, float]:
-    violation = gap = 0.0
-    first = np.intp(0)
-    for t in range(len(places)):
-        i = places[t]
-        prefetch_row(store, index[places[min(t + 1, len(places) - 1)]])
-        offset = width + (i >= split)
-        slope = linear[i] - softness[i] * beta[i] - dot(store, index[i], theta, first)
-        if pliancy:
-            slope -= theta[0, offset]
-        wall = upper[i] if slope > 0 else lower[i]
-        keep[t] = wall != beta[i] or abs(slope) <= reach
-        if wall == beta[i] or slope == 0:
-            continue
-        violation = max(violation, abs(slope))
-        gap += min((wall - beta[i]) * slope, slope * slope / (2 * softness[i]))
-        moved = beta[i] + slope / (squared_norms[i] + pliancy + softness[i])
-        moved = min(max(moved, lower[i]), upper[i])
-        add_row(store, index[i], moved - beta[i], theta, first)
-        if pliancy:
-            theta[0, offset] += pliancy * (moved - beta[i])
-        beta[i] = moved
-    return violation, gap
+    design = rows.store, rows.index, rows.squared_norms(), rows.n_columns
+    parts = edges[1] if edges else n_rows, half if is_tube else 0
+    return partial(sweeps.boxed_passes, (*design, *parts, *loss[:4]))

@@ -5,6 +5,7 @@ Arrays have a row for each class. In the dual, each data row has one β for each
 """
 
 import itertools
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,8 +17,8 @@ from widemargin.runtime.monitor import Monitor
 from widemargin.solvers.linear import coordinates
 from widemargin.solvers.linear.axes import search_in_any_axes
 from widemargin.solvers.linear.design import Design
-from widemargin.solvers.linear.joint_loops import project_rows, sweep_rows
-from widemargin.solvers.linear.newton import ProximalNewton
+from widemargin.solvers.linear.joint_loops import joint_passes, project_rows
+from widemargin.solvers.linear.newton import ProximalNewton, first_smoothing, line_search_by
 from widemargin.solvers.linear.problems import (
     Budget,
     Disagreement,
@@ -26,9 +27,11 @@ from widemargin.solvers.linear.problems import (
     Offsets,
     Point,
     Verdict,
+    hinge,
 )
-from widemargin.solvers.linear.solve import CUSHION, SMALL, gap_verdict, run_in_turn
+from widemargin.solvers.linear.solve import CUSHION, gap_verdict, solve
 from widemargin.solvers.linear.systems import Hessian, Map, factor_cost, inverse_of
+from widemargin.solvers.outcome import Stop
 
 _STRIP = 128  # rows of a matrix that are worked on together, to stay in the cache
 
@@ -36,6 +39,13 @@ _STRIP = 128  # rows of a matrix that are worked on together, to stay in the cac
 def solve_jointly(
     rows: StoredRows, codes: Indices, costs: Floats, intercept_scaling: float | None, budget: Budget
 ) -> Ending:
+    """θ has a row for each class or, if there are two, is the second's less the first's."""
+    if codes.max() == 1:  # the objective is then half the hinge's at twice the cost
+        loss = hinge(2.0 * codes - 1, 2 * costs, squared=False)
+        point, verdict, stop = solve(rows, loss, intercept_scaling, budget)
+        whole = verdict.certificate
+        halved = replace(whole, primal=whole.primal / 2, dual=whole.dual / 2)
+        return Ending(point, verdict._replace(certificate=halved), stop)
     linear = (np.arange(codes.max() + 1)[:, None] == codes).astype(np.float64)
     caps, cushioned = linear * costs, (1 + CUSHION) * linear
 
@@ -50,13 +60,20 @@ def solve_jointly(
         return gap_verdict(model, point, _balanced(model, codes, point), measure, 1.0, budget)
 
     def search(model: Model, rows: StoredRows) -> Ending:
+        theta, own_judge = np.zeros((len(caps), len(model.ridge))), partial(judge, model)
+        point = model.point_at(cushioned, theta, np.zeros(caps.shape))
+        if not budget.has_rounds:
+            return Ending.at(point, own_judge(point), Stop.MAX_ITER)
+        if coordinates.suits(rows, len(caps)):
+            is_live = np.ones((rows.n_rows, len(caps)), np.bool_)
+            fixed = rows.store, rows.index, rows.squared_norms(), codes, costs, is_live
+            passes = partial(joint_passes, fixed)
+            ending = coordinates.ascend(model, rows, cushioned, point, passes, own_judge, budget)
+            if ending.stop != Stop.PRECISION:
+                return ending
+            point = ending.point
         newton = _JointNewton(model, cushioned, caps, budget)
-        point = newton.point_at(np.zeros((len(caps), model.design.n_columns)), np.zeros(caps.shape))
-        sweep, smoothing = None, newton.first_smoothing(2)
-        if rows.n_rows > SMALL and coordinates.suits(rows, len(caps)):
-            sweep = _joint_sweep(rows, codes, costs, len(caps))
-        own_judge = partial(judge, model)
-        return run_in_turn(model, rows, point, sweep, newton, smoothing, own_judge, budget)
+        return newton.run(point, first_smoothing(rows, costs, 2), own_judge)
 
     offsets = Offsets.single(rows.n_rows, intercept_scaling)
     return search_in_any_axes(rows, offsets, cushioned, search, judge, budget)
@@ -100,6 +117,9 @@ class _JointNewton(ProximalNewton):
 
     def _direction(self, residual: Floats, accuracy: float) -> Floats:
         return self._hessian.solve(self._projection < self._caps, self._gains, -residual, accuracy)
+
+    def _line_search(self, shift: Floats, first_slope: float, ridge: float) -> float:
+        return line_search_by(_JointNewton._slope)(self, shift, first_slope, ridge)
 
     def _slope(self, shift: Floats, step: float) -> tuple[float, float]:
         self._tried = step, shift, self._project(shift, step)
@@ -202,11 +222,3 @@ def _contrasts(is_free: NDArray[np.bool_]) -> tuple[Indices, Floats]:
     counts, every = earlier[classes, owners], np.arange(len(is_free))[:, None]
     vectors = (is_free[:, owners] & (every < classes)) - counts * (every == classes)
     return owners, vectors / np.sqrt(counts * (counts + 1))
-
-
-def _joint_sweep(
-    rows: StoredRows, codes: Indices, costs: Floats, n_classes: int
-) -> coordinates.Sweep:
-    is_live = np.ones((rows.n_rows, n_classes), np.bool_)
-    fixed = rows.store, rows.index, rows.squared_norms(), codes, costs, is_live
-    return lambda *changing: sweep_rows(*fixed, *changing)

@@ -1,11 +1,14 @@
 """The compiled loops of Crammer and Singer's loss. Arrays have a row for each class."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from widemargin.rows.loops import Store, add_row, dot, prefetch_row
+from widemargin.rows.loops import add_row, dot, prefetch_row
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import borrowing_helper, jit
+from widemargin.runtime.jit import borrowing_helper, helper, jit
+from widemargin.solvers.linear.sweeps import passes_by
 
 _BLOCK = 128  # data rows are projected side by side, in the lanes of vector registers
 
@@ -94,14 +97,9 @@ def project_rows(
     return rise, curvature
 
 
-@jit
-def sweep_rows(
-    store: Store,
-    index: Indices,
-    squared_norms: Floats,
-    codes: Indices,
-    costs: Floats,
-    is_live: NDArray[np.bool_],
+@helper
+def _sweep(
+    fixed: Any,
     places: Indices,
     theta: Floats,
     beta: Floats,
@@ -111,6 +109,7 @@ def sweep_rows(
     keep: NDArray[np.bool_],
 ) -> tuple[float, float]:
     """Solve each row's variables together. Classes far from moving rest until a fresh pass."""
+    store, index, squared_norms, codes, costs, is_live = fixed
     n_classes = len(theta)
     classes, slopes = np.empty(n_classes, np.intp), np.empty(n_classes)
     own, caps, scratch = np.empty((n_classes, 1)), np.empty((n_classes, 1)), np.empty((4, 1))
@@ -146,3 +145,16 @@ def sweep_rows(
                 theta[k, -1] += pliancy * change
                 beta[k, i] = own[a, 0]
     return violation, gap
+
+
+@helper
+def _no_leap(*_: Any) -> float:
+    return 0.0
+
+
+_passes = passes_by(_sweep, _no_leap)
+
+
+@jit
+def joint_passes(fixed: Any, changing: Any, terms: tuple[float, ...]) -> bool:
+    return _passes(fixed, changing, terms)

@@ -17,8 +17,17 @@ from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.solve import GAP_PER_TOL, Solution
 from widemargin.solvers.dual.variables import Variables, find_extremes
 from widemargin.solvers.linear.boxed import balanced
-from widemargin.solvers.linear.problems import Budget, Loss, Model, Offsets, Point, Verdict
-from widemargin.solvers.linear.solve import POLISH, SMALL, minimise, size_of
+from widemargin.solvers.linear.problems import (
+    POLISH,
+    SMALL,
+    Budget,
+    Loss,
+    Model,
+    Offsets,
+    Point,
+    Verdict,
+)
+from widemargin.solvers.linear.solve import minimise, size_of
 from widemargin.solvers.outcome import Stop, certify
 
 # Of the tolerance: for the violation, and for how far Kβ may be from Xw.

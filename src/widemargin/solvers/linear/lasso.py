@@ -5,17 +5,34 @@ and no ridge, this is the problem that `newton` solves. Where that row is free, 
 """
 
 import math
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.rows.loops import Store
 from widemargin.rows.stored import StoredRows, arrange
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.arrays import Floats, Indices, Matrix, read_only
+from widemargin.solvers.linear import coordinates, lasso_loops
+from widemargin.solvers.linear.axes import along, before_turning, principal_axes
 from widemargin.solvers.linear.boxed import BoxedNewton, balanced, disagreement
-from widemargin.solvers.linear.problems import Budget, Ending, Loss, Model, Offsets, Point, Verdict
-from widemargin.solvers.linear.solve import POLISH, SMALL, size_of
+from widemargin.solvers.linear.problems import (
+    POLISH,
+    SMALL,
+    Budget,
+    Ending,
+    Loss,
+    Model,
+    Offsets,
+    Point,
+    Verdict,
+)
+from widemargin.solvers.linear.solve import size_of
 from widemargin.solvers.outcome import Stop, certify
 
+_MOST_DENSE_VALUES = 2**24
+_PASSES_PER_ROUND, _LEAST_ROUND, _MOST_ROUND = 8, 2e7, 1e9
+_PATIENCE, _FIRST_DAMPING, _LEAST_MARKUP = 4, 1e-3, 8
 _FIRST_COLUMNS = 128
 _IDLE_PULL = 0.95
 _ROUGH_TOL = 1e-2  # while columns are still missing
@@ -27,17 +44,24 @@ def solve_lasso(
 ) -> Ending:
     """Minimise ‖w‖₁ + |b| / intercept_scaling + the loss."""
     lasso = _Lasso(rows, loss, intercept_scaling)
-    point = lasso.origin()
-    chosen = np.arange(len(point.theta)) >= rows.n_columns
-    may_leave = ~chosen
+    point = lasso.point_at(np.zeros(rows.n_columns + (intercept_scaling is not None)))
+    if _suits_descent(rows) and not budget.limit_met():
+        ending = lasso.descend(point, budget)
+        if ending.stop != Stop.PRECISION:
+            return ending
+        point = ending.point
+    may_leave = np.arange(len(point.theta)) < rows.n_columns
+    chosen = ~may_leave | (point.theta != 0)
     verdict, smoothing, tol = lasso.assess(point, budget.tol), math.inf, math.inf
-    is_polishing = rows.n_rows <= SMALL
+    is_polishing, is_turned = rows.n_rows <= SMALL, False
     stop = None if budget.has_rounds else Stop.MAX_ITER
     while stop in (None, Stop.PRECISION) and (is_polishing or not verdict.certificate.converged):
         strain = np.where(chosen, 0, np.abs(point.pull))
         wanted = np.flatnonzero(strain > (1 if len(strain) > _FIRST_COLUMNS else 0))
         if not len(wanted) and tol <= budget.tol:
-            break
+            if is_turned or verdict.certificate.converged:
+                break
+            is_turned, smoothing = True, math.inf
         if len(wanted):  # each column leaves once at most, so that the choice cannot cycle
             idle = chosen & may_leave & (point.theta == 0) & (np.abs(point.pull) < _IDLE_PULL)
             chosen[idle] = may_leave[idle] = False
@@ -48,24 +72,70 @@ def solve_lasso(
         if not chosen.any():
             break
         columns = np.flatnonzero(chosen)
-        point, smoothing, stop = lasso.solve_on(columns, point, smoothing, tol, budget)
+        point, smoothing, stop = lasso.solve_on(columns, point, smoothing, tol, budget, is_turned)
         verdict = lasso.assess(point, budget.tol)
     return Ending.at(point, verdict, stop or Stop.PRECISION)
 
 
+def _suits_descent(rows: StoredRows) -> bool:
+    is_light = not rows.store.width or rows.n_rows * rows.n_columns <= _MOST_DENSE_VALUES
+    return coordinates.is_cheap(rows) or (is_light and coordinates.suits(rows))
+
+
 class _Lasso:
     def __init__(self, rows: StoredRows, loss: Loss, intercept_scaling: float | None) -> None:
-        self._rows, self._loss, self._matrix = rows, loss, rows.to_matrix()
+        self._rows, self._loss = rows, loss
         self._model = Model(rows, Offsets.single(rows.n_rows, intercept_scaling))
         self._prices = np.ones(self._model.design.n_columns)  # of each |θⱼ|
         self._prices[rows.n_columns :] = 1 / self._model.offsets.scaling
-        self._units = np.sqrt(self._model.design.normal_diagonal(loss.costs) / loss.costs.sum())
 
-    def origin(self) -> Point:
-        loss = self._loss
-        beta = np.clip(loss.linear / loss.softness, loss.lower, loss.upper)
-        pull = self._model.design.transposed_times(beta)
-        return Point(np.zeros(len(pull)), beta, loss.linear, pull)
+    @cached_property
+    def _matrix(self) -> Matrix:
+        return self._rows.to_matrix()
+
+    @cached_property
+    def _units(self) -> Floats:
+        costs = self._loss.costs
+        return np.sqrt(self._model.design.normal_diagonal(costs) / costs.sum())
+
+    def point_at(self, theta: Floats) -> Point:
+        """With the β that θ implies."""
+        loss, design = self._loss, self._model.design
+        gradient = loss.linear - design.times(theta) if theta.any() else loss.linear
+        beta = np.minimum(np.maximum(gradient / loss.softness, loss.lower), loss.upper)
+        return Point(theta, beta, gradient, design.transposed_times(beta))
+
+    def descend(self, point: Point, budget: Budget) -> Ending:
+        """By coordinates, for as long as the gap falls. `Stop.PRECISION` hands over to Newton."""
+        rows, loss, is_small = self._rows, self._loss, self._rows.n_rows <= SMALL
+        design = rows.store, rows.index, rows.n_columns
+        values, starts, places = lasso_loops.transposed(*design, len(self._prices) > rows.n_columns)
+        columns = Store(read_only(values), read_only(starts), read_only(places), 0)
+        fixed = design, columns, (loss.lower, loss.upper, loss.softness, 1 / loss.softness)
+        # A price at which no more columns pull hard enough than there are rows, if that is far off.
+        rank = max(len(point.pull) - rows.n_rows // 2 - 1, 0)
+        markup = float(np.partition(np.abs(point.pull), rank)[rank])
+        markup = markup if rank and markup > _LEAST_MARKUP else 1.0
+        outputs, tally = np.empty((3, rows.n_rows)), np.array([0, 0, _FIRST_DAMPING, markup])
+        work = min(max(_PASSES_PER_ROUND * 25.0 * len(columns.values), _LEAST_ROUND), _MOST_ROUND)
+        level, least_gap, idle = POLISH / 2 if is_small else budget.tol / 2, math.inf, 0
+        while idle < _PATIENCE:
+            outputs[lasso_loops.GRADIENT], outputs[lasso_loops.BETA] = point.gradient, point.beta
+            theta = point.theta.copy()
+            lasso_loops.descend(*fixed, self._prices, theta, outputs, tally, level, work)
+            rows.team.check()
+            point = self.point_at(theta)
+            verdict = self.assess(point, budget.tol)
+            certificate = verdict.certificate
+            if is_small:
+                verdict = verdict._replace(residual_excess=certificate.kkt_violation / POLISH)
+            if ending := budget.ending_after_round(point, verdict):
+                return ending
+            level = min(level, certificate.kkt_violation / 4)
+            is_quick = certificate.duality_gap < least_gap / 2 or tally[lasso_loops.MARKUP] < markup
+            markup = tally[lasso_loops.MARKUP]
+            least_gap, idle = (certificate.duality_gap, 0) if is_quick else (least_gap, idle + 1)
+        return Ending(point, verdict, Stop.PRECISION)
 
     def assess(self, point: Point, tol: float, columns: Indices | slice = slice(None)) -> Verdict:
         """The certificate over these columns. β bounds the optimum once shrunk to be feasible."""
@@ -86,19 +156,34 @@ class _Lasso:
         return Verdict(certificate, excess, excess)
 
     def solve_on(
-        self, columns: Indices, start: Point, smoothing: float, tol: float, budget: Budget
+        self,
+        columns: Indices,
+        start: Point,
+        smoothing: float,
+        tol: float,
+        budget: Budget,
+        is_turned: bool,
     ) -> tuple[Point, float, Stop | None]:
-        """Solve with all other columns at 0. Also return the smoothing that was reached."""
+        """Solve with all other columns at 0. Also return the smoothing that was reached.
+
+        Without a ridge, any axes will do. The principal ones tell nearly equal columns apart.
+        """
         n_rows, priced = self._rows.n_rows, np.flatnonzero(self._prices[columns])
         units = np.where(self._units > 0, self._units, 1.0)[columns[priced]]
         costs = self._prices[columns[priced]] / units
         zeros = np.zeros(len(priced))
         penalty = Loss(zeros, -costs, costs, zeros, costs)
         loss = Loss(*map(np.concatenate, zip(self._loss, penalty, strict=True)))
-        model = Model(self._stack(columns, priced, units), Offsets.single(0, None), ridge=0.0)
-        search = BoxedNewton(model, loss, budget)
+        rows = self._stack(columns, priced, units)
+        model = Model(rows, Offsets.single(0, None), ridge=0.0)
+        axes = principal_axes(rows.subset(np.arange(n_rows))) if is_turned else None
+        axes = axes if axes is not None and len(axes) == len(columns) else None
+        searched = model if axes is None else Model(along(axes, rows), model.offsets, ridge=0.0)
+        search = BoxedNewton(searched, loss, budget)
 
         def unstack(stacked: Point, everywhere: bool) -> Point:
+            if axes is not None:
+                stacked = model.point_at(loss.linear, stacked.theta @ axes, stacked.beta)
             theta, beta = stacked.theta.copy(), stacked.beta[:n_rows]
             theta[priced[np.abs(stacked.beta[n_rows:]) < costs]] = 0
             gradient = self._loss.linear - model.design.times(theta)[:n_rows]
@@ -122,8 +207,12 @@ class _Lasso:
             return Verdict(verdict.certificate, loss_excess, residual_excess)
 
         held = np.clip(-start.pull[columns[priced]] / units, -costs, costs)
-        first = search.point_at(start.theta[columns], np.concatenate([start.beta, held]))
-        ending = search.run(first, min(1.0, _RESMOOTHING * smoothing), judge)
+        first = search.point_at(
+            start.theta[columns] if axes is None else axes @ start.theta[columns],
+            np.concatenate([start.beta, held]),
+        )
+        run = partial(search.run, first, min(1.0, _RESMOOTHING * smoothing), judge)
+        ending = run() if is_turned else before_turning(run, rows, budget)
         return unstack(ending.point, everywhere=True), search.smoothing, ending.stop
 
     def _stack(self, columns: Indices, priced: Indices, units: Floats) -> StoredRows:

@@ -10,25 +10,30 @@ their β exactly at a bound.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
+from widemargin.rows.operator import Rows
 from widemargin.runtime.arrays import Floats
 from widemargin.solvers.linear.problems import Budget, Ending, Model, Point, Verdict
 from widemargin.solvers.outcome import Stop
 
 Judge = Callable[[Point], Verdict]
+# (state, shift, step) → the rise in the loss's slope, and its curvature, at values + step × shift.
+Slope = Callable[[Any, Floats, float], tuple[float, float]]
 
-_STEPS_PER_ROUND = 12
+STEPS_PER_ROUND = 12
 _SETTLED_SHARE = 0.1  # of the free rows; if no more change state, the problem is solved well enough
 _STIFFEST_START = 1e4  # gain × ‖x‖²; beyond it, separable rows would be found a few at a time
-_NARROWEST_BAND = 1e-10  # relative to the values, whose rounding it has to stay above
+NARROWEST_BAND = 1e-10  # relative to the values, whose rounding it has to stay above
 _PATIENCE = 8  # rounds without progress, once there is nothing left to tighten
 _ONLY_REDUCTION = 1e-3  # of the residual, where no smoothing is left to make accuracy pointless
 _ITERATION_ACCURACY = 0.03  # of a Newton step that is found by conjugate gradients
 _FLAT_SLOPE = 0.03  # of the first, where a line search ends
 _TIGHTEN = 3  # divides μ; more after an easy round, and less after a hard one
-_SAMPLE = 64
+_SAMPLE, _ALL_ROWS = 64, 2000  # up to the second, a sample costs more than it saves
 
 
 class ProximalNewton(ABC):
@@ -47,8 +52,8 @@ class ProximalNewton(ABC):
         """Newton's step for θ."""
 
     @abstractmethod
-    def _slope(self, shift: Floats, step: float) -> tuple[float, float]:
-        """The rise in the slope of the loss, and its curvature, at values + step × shift."""
+    def _line_search(self, shift: Floats, first_slope: float, ridge: float) -> float:
+        """How far to move the values along `shift`. `ridge` is the penalty's curvature there."""
 
     @abstractmethod
     def _move(self, shift: Floats, step: float) -> tuple[Floats, int, int]:
@@ -60,13 +65,6 @@ class ProximalNewton(ABC):
 
     def point_at(self, theta: Floats, beta: Floats) -> Point:
         return self._model.point_at(self._linear, theta, beta)
-
-    def first_smoothing(self, band: float, softness: float = 0.0) -> float:
-        """`band`, or more where the costs are so high that the problem would start out stiff."""
-        rows = self._model.rows
-        sample = np.arange(0, rows.n_rows, rows.n_rows // _SAMPLE + 1)
-        stiffness = np.mean(self._costs[sample] * rows.subset(sample).squared_norms())
-        return max(band, float(stiffness) / _STIFFEST_START - softness)
 
     def rough_solution(self, point: Point, smoothing: float) -> Floats:
         """θ after one round."""
@@ -86,16 +84,13 @@ class ProximalNewton(ABC):
             point = self.point_at(self._theta, self._beta.copy())
             self._pull = point.pull.copy()
             verdict = judge(point)
-            stop = self._budget.spend(verdict.excess * self._budget.tol)
+            if ending := self._budget.ending_after_round(point, verdict):
+                return ending
             is_smooth_enough = verdict.loss_excess <= 1
-            if verdict.is_hopeless:
-                return Ending(point, verdict, Stop.CEILING)
-            if verdict.excess <= 1 or stop:
-                return Ending.at(point, verdict, stop)
             if is_stalled and is_smooth_enough and verdict.certificate.converged:
                 return Ending(point, verdict, None)
 
-            narrowest = _NARROWEST_BAND * self._size_of_values(point)
+            narrowest = NARROWEST_BAND * self._size_of_values(point)
             if verdict.excess < least_excess * 0.7:
                 least_excess, idle = verdict.excess, 0
             elif is_smooth_enough or not self.smoothing > narrowest:
@@ -108,9 +103,7 @@ class ProximalNewton(ABC):
                 reduction = 0.3 / verdict.residual_excess
                 continue
             reduction = 1e-3 if idle else None
-            factor = _TIGHTEN**2 if steps <= 2 else _TIGHTEN if steps <= _STEPS_PER_ROUND else 2
-            self.smoothing = min(self.smoothing, max(self.smoothing / factor, narrowest))
-            steps = 0
+            self.smoothing, steps = tightened(self.smoothing, steps, narrowest), 0
             self._restart(point)
 
     def _size_of_values(self, point: Point) -> float:
@@ -131,7 +124,7 @@ class ProximalNewton(ABC):
         model = self._model
         residual = model.residual(self._theta, self._pull)
         size = first_size = math.sqrt(np.vdot(residual, residual))
-        for taken in range(1, _STEPS_PER_ROUND + 1):
+        for taken in range(1, STEPS_PER_ROUND + 1):
             direction = self._direction(residual, _ITERATION_ACCURACY)
             slope = float(np.vdot(residual, direction))
             if not slope < 0:
@@ -144,7 +137,7 @@ class ProximalNewton(ABC):
             residual = model.residual(self._theta, self._pull)
             previous, size = size, math.sqrt(np.vdot(residual, residual))
             if reduction is None:
-                if n_changed <= _SETTLED_SHARE * n_free and (step > 0.5 or not n_changed):
+                if few_changed(n_changed, n_free, step):
                     return taken, True, False
             elif size <= reduction * first_size:
                 return taken, True, False
@@ -154,20 +147,33 @@ class ProximalNewton(ABC):
                 break
         return taken, False, False
 
-    def _line_search(self, shift: Floats, first_slope: float, penalty_curvature: float) -> float:
+
+def first_smoothing(rows: Rows, costs: Floats, band: float, softness: float = 0.0) -> float:
+    """`band`, or more where the costs are so high that the problem would start out stiff."""
+    if rows.n_rows > _ALL_ROWS:
+        sample = np.arange(0, rows.n_rows, rows.n_rows // _SAMPLE + 1)
+        rows, costs = rows.subset(sample), costs[sample]
+    stiffness = float(costs @ rows.squared_norms()) / len(costs)
+    return max(band, stiffness / _STIFFEST_START - softness)
+
+
+def line_search_by(slope_at: Slope) -> Callable[[Any, Floats, float, float], float]:
+    """The same search serves Python, and can be compiled if `slope_at` is."""
+
+    def line_search(state: Any, shift: Floats, first_slope: float, ridge: float) -> float:
         """Where the slope, which is piecewise linear and rising, comes close to zero."""
         step, low, high = 1.0, 0.0, math.inf
         low_slope, high_slope = first_slope, math.inf
         for attempt in range(100):
-            rise, curvature = self._slope(shift, step)
-            slope = first_slope + step * penalty_curvature + rise
+            rise, curvature = slope_at(state, shift, step)
+            slope = first_slope + step * ridge + rise
             if abs(slope) <= _FLAT_SLOPE * -first_slope:
                 return step
             if slope < 0:
                 low, low_slope = step, slope
             else:
                 high, high_slope = step, slope
-            curvature += penalty_curvature
+            curvature += ridge
             step = step - slope / curvature if curvature > 0 else math.inf
             if high == math.inf:
                 step = min(step, 16 * low)
@@ -177,3 +183,18 @@ class ProximalNewton(ABC):
             if not low < step < high:
                 break
         return low if high < math.inf else 1.0
+
+    return line_search
+
+
+@register_jitable
+def few_changed(n_changed: int, n_free: int, step: float) -> bool:
+    """Whether a step shows that the smoothed problem is solved well enough."""
+    return n_changed <= _SETTLED_SHARE * n_free and (step > 0.5 or n_changed == 0)
+
+
+@register_jitable
+def tightened(smoothing: float, steps: int, narrowest: float) -> float:
+    """The next μ, after one that took so many steps to settle."""
+    factor = _TIGHTEN**2 if steps <= 2 else _TIGHTEN if steps <= STEPS_PER_ROUND else 2
+    return min(smoothing, max(smoothing / factor, narrowest))

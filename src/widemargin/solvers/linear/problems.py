@@ -14,6 +14,9 @@ from widemargin.runtime.monitor import Monitor
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.outcome import Certificate, Stop
 
+# Problems with up to this many dual variables are solved to the last digits.
+SMALL = 400
+POLISH = 1e-11
 _LOOSE_SCALING = 1e4
 
 
@@ -183,6 +186,13 @@ class Budget:
         self.rounds += 1
         self.monitor.report(self, distance)
         return self.limit_met()
+
+    def ending_after_round(self, point: Point, verdict: Verdict) -> "Ending | None":
+        """Count a round that led to this point. Return how the search ends, if it does."""
+        stop = self.spend(verdict.excess * self.tol)
+        if verdict.is_hopeless:
+            return Ending(point, verdict, Stop.CEILING)
+        return Ending.at(point, verdict, stop) if verdict.excess <= 1 or stop else None
 
     @property
     def has_rounds(self) -> bool:

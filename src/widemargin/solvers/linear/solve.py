@@ -9,11 +9,13 @@ import numpy as np
 
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats
-from widemargin.solvers.linear import coordinates
+from widemargin.solvers.linear import coordinates, sprint
 from widemargin.solvers.linear.axes import search_in_any_axes
 from widemargin.solvers.linear.boxed import BoxedNewton, balanced, disagreement
-from widemargin.solvers.linear.newton import Judge, ProximalNewton
+from widemargin.solvers.linear.newton import Judge, first_smoothing
 from widemargin.solvers.linear.problems import (
+    POLISH,
+    SMALL,
     Budget,
     Disagreement,
     Ending,
@@ -25,9 +27,6 @@ from widemargin.solvers.linear.problems import (
 )
 from widemargin.solvers.outcome import Certificate, Stop, certify
 
-# Problems with up to this many dual variables are solved to the last digits.
-SMALL = 400
-POLISH = 1e-11
 # The search aims this far past each kink, or a large C would charge for rounding on the near side.
 CUSHION = 1e-12
 _TALL, _TALL_PER_COLUMN, _SAMPLE_STRIDE = 10_000, 100, 13
@@ -105,21 +104,29 @@ def minimise(
     model: Model, rows: StoredRows, loss: Loss, start: Floats, judge: Judge, budget: Budget
 ) -> Ending:
     """Search from the dual point `start` until the judge is content."""
-    search = BoxedNewton(model, loss, budget)
     softness = float(loss.softness[0] * loss.costs[0])
-    band = 0.0 if softness else 2 * float(np.abs(loss.linear).mean()) or 1.0
-    smoothing = search.first_smoothing(band, softness)
-    theta, sweep = np.zeros(model.design.n_columns), None
-    if rows.n_rows > SMALL and coordinates.suits(rows):
-        sweep = coordinates.boxed_sweep(rows, model, loss)
-    elif (
-        rows.n_rows > max(_TALL, _TALL_PER_COLUMN * len(theta))
-        and budget.has_rounds
-        and not start.any()
-    ):
-        theta = _guess_from_sample(model, loss, smoothing, budget)
-    point = search.point_at(theta, start)
-    return run_in_turn(model, rows, point, sweep, search, smoothing, judge, budget)
+    band = 0.0 if softness else 2 * float(np.abs(loss.linear).sum()) / rows.n_rows or 1.0
+    smoothing = first_smoothing(rows, loss.costs, band, softness)
+    point = model.point_at(loss.linear, np.zeros(len(model.ridge)), start)
+    if not budget.has_rounds:
+        return Ending.at(point, judge(point), Stop.MAX_ITER)
+    if sprint.suits(model, softness > 0) and not budget.limit_met():
+        found, reached = sprint.run(model, rows, loss, point, smoothing, budget)
+        if ending := budget.ending_after_round(found, verdict := judge(found)):
+            return ending
+        if verdict.certificate.converged:
+            point, smoothing = found, reached
+    elif coordinates.suits(rows) or coordinates.is_cheap(rows):
+        passes = coordinates.boxed_passes(rows, model, loss)
+        ending = coordinates.ascend(model, rows, loss.linear, point, passes, judge, budget)
+        if ending.stop != Stop.PRECISION:
+            return ending
+        point = ending.point
+    elif rows.n_rows > max(_TALL, _TALL_PER_COLUMN * len(point.theta)) and not start.any():
+        point = model.point_at(
+            loss.linear, _guess_from_sample(model, loss, smoothing, budget), start
+        )
+    return BoxedNewton(model, loss, budget).run(point, smoothing, judge)
 
 
 def _guess_from_sample(model: Model, loss: Loss, smoothing: float, budget: Budget) -> Floats:
@@ -133,24 +140,3 @@ def _guess_from_sample(model: Model, loss: Loss, smoothing: float, budget: Budge
     search = BoxedNewton(sampled, loss.subset(places), budget)
     start = search.point_at(np.zeros(len(model.ridge)), np.zeros(len(places)))
     return search.rough_solution(start, smoothing)
-
-
-def run_in_turn(
-    model: Model,
-    rows: StoredRows,
-    point: Point,
-    sweep: coordinates.Sweep | None,
-    search: ProximalNewton,
-    smoothing: float,
-    judge: Judge,
-    budget: Budget,
-) -> Ending:
-    """Coordinate ascent, if there is a sweep, and then Newton, if that was not enough."""
-    if not budget.has_rounds:
-        return Ending.at(point, judge(point), Stop.MAX_ITER)
-    if sweep:
-        ending = coordinates.ascend(model, rows, point, sweep, search.point_at, judge, budget)
-        if ending.stop != Stop.PRECISION:
-            return ending
-        point = ending.point
-    return search.run(point, smoothing, judge)

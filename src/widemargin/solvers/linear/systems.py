@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.monitor import Monitor
+from widemargin.solvers.linear.cholesky import FLAT
 from widemargin.solvers.linear.design import Design
 
 Map = Callable[[Floats], Floats]
@@ -20,7 +21,6 @@ _FEWEST_PRODUCTS, _MOST_PRODUCTS = 30, 1000
 _DIAGONAL_SHARE = 0.01  # the whole diagonal would scatter the eigenvalues that the ridge clusters
 _WORST_ROW_SPACE_CONDITION = 1e11
 _CANCELLED = 1e-6  # an entry that has shrunk this much by corrections has lost too many digits
-_FLAT = 1e-6  # stands in for no curvature at all; the line search then finds the scale
 
 
 def factor_cost(order: int) -> float:
@@ -30,7 +30,7 @@ def factor_cost(order: int) -> float:
 def inverse_of(matrix: Floats, diagonal: Floats) -> Map:
     """The inverse of a lower triangle plus a diagonal, damped as little as rounding allows."""
     total = matrix.diagonal() + diagonal
-    total = np.where(total > 0, total, _FLAT)
+    total = np.where(total > 0, total, FLAT)
     for damping in (1e-14, 1e-12, 1e-9, 1e-5, 1.0):
         damped = matrix.copy()
         damped.flat[:: len(damped) + 1] = total * (1 + damping)
@@ -65,7 +65,7 @@ class Hessian(ABC):
         if cost < math.inf and (self._is_hard or affordable < _FEWEST_PRODUCTS):
             return solve_directly(target)
         diagonal = self._ridge + _DIAGONAL_SHARE * self._curved_diagonal()
-        diagonal[diagonal <= 0] = _FLAT
+        diagonal[diagonal <= 0] = FLAT
         limit = int(min(affordable, _MOST_PRODUCTS))
         solution, is_accurate = self._iterate(target, lambda v: v / diagonal, accuracy, limit)
         self._is_hard |= not is_accurate and cost < math.inf

@@ -10,6 +10,7 @@ from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.monitor import Monitor
 from widemargin.solvers.linear.boxed import BoxedNewton, balanced, disagreement
+from widemargin.solvers.linear.newton import first_smoothing
 from widemargin.solvers.linear.passes import implied, smoothed
 from widemargin.solvers.linear.problems import (
     Budget,
@@ -127,5 +128,5 @@ class WorkingSet:
 
         squaredness = float(self.loss.softness[0] * costs[0])
         band = 0.0 if squaredness else reach or 2 * unit
-        smoothing = band if reach else search.first_smoothing(band, squaredness)
+        smoothing = band if reach else first_smoothing(self.rows, loss.costs, band, squaredness)
         return search.run(point, smoothing, judge).point

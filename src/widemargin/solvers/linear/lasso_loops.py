@@ -1,0 +1,221 @@
+"""Coordinate descent on the weights under the L1 penalty, with Newton steps on those not at 0.
+
+`outputs` holds each row's gradient g and the β that it implies.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin.rows.loops import Store, add_row, dot
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.jit import borrowing_helper, jit
+from widemargin.solvers.linear import cholesky
+from widemargin.solvers.linear.sweeps import MOST_FREE, adapted, shuffle
+
+GRADIENT, BETA, _SHIFT = range(3)  # the rows of `outputs`
+SWEEPS, CREDIT, DAMPING, MARKUP = range(4)  # the tally, which lasts from one call to the next
+
+_ENTRY_COST, _VISIT_COST = 20, 100  # in dense values
+_IDLE_PULL = 0.8  # of its price; with less, a weight at 0 rests until the next call
+_REFRESH = 0.03  # of the violation over all columns; once below it, all are visited again
+_STAGE, _STAGE_LEVEL = 3.0, 0.5  # what divides the markup, and at what violation relative to it
+_MOST_HALVINGS = 8
+
+
+@jit
+def transposed(store: Store, index: Indices, n_columns: int, has_ones: bool) -> Any:
+    """The values, starts and rows of the sparse columns, with one of ones last if it is wanted."""
+    values, starts, columns, width = store
+    ends, entries, rows = np.empty(n_columns + 3, np.intp), np.empty(0), np.empty(0, np.uint32)
+    for j in range(len(ends)):
+        ends[j] = 0
+    for is_writing in range(2):
+        for i in range(len(index)):
+            first = index[i] * width if width else starts[index[i]]
+            stop = first + width if width else starts[index[i] + 1]
+            for at in range(first, stop + has_ones):
+                j = n_columns if at == stop else at - first if width else int(columns[at])
+                if is_writing:
+                    entries[ends[j + 1]], rows[ends[j + 1]] = 1.0 if at == stop else values[at], i
+                ends[j + 2 - is_writing] += 1
+        if not is_writing:
+            for j in range(1, len(ends)):
+                ends[j] += ends[j - 1]
+            entries, rows = np.empty(ends[-1]), np.empty(ends[-1], np.uint32)
+    return entries, ends[: n_columns + has_ones + 1], rows
+
+
+@borrowing_helper
+def _moved(loss: Any, outputs: Floats, i: Any, fall: float) -> tuple[float, float]:
+    """A row's β if its gradient falls so far, and the change in its loss, to full precision."""
+    lower, upper, softness, gains = loss
+    g, before = outputs[GRADIENT, i], outputs[BETA, i]
+    after = min(max((g - fall) * gains[i], lower[i]), upper[i])
+    return after, (after - before) * (g - softness[i] * (after + before) / 2) - after * fall
+
+
+@borrowing_helper
+def _step(
+    columns: Store, loss: Any, outputs: Floats, j: int, w: float, price: float, pull: float
+) -> float:
+    """Move one weight by Newton's step, halved until it gains. Return the weight."""
+    values, starts, rows, _ = columns
+    first, stop, gains = np.uintp(starts[j]), np.uintp(starts[j + 1]), loss[3]
+    curvature = most = 0.0
+    for at in range(first, stop):
+        own = gains[rows[at]] * values[at] ** 2
+        curvature += own * (outputs[BETA, rows[at]] != 0)
+        most += own
+    curvature, now, change = max(curvature, most / 2**_MOST_HALVINGS), w, 0.0
+    while True:
+        drive = w * curvature + pull
+        goal = (drive - min(max(drive, -price), price)) / curvature if most else 0.0
+        for at in range(first, stop):
+            i, fall = rows[at], (goal - now) * values[at]
+            outputs[BETA, i], own = _moved(loss, outputs, i, fall)
+            outputs[GRADIENT, i] -= fall
+            change += own
+        if change + price * (abs(goal) - abs(w)) <= 0 or not curvature < most:
+            return goal
+        curvature, now = 2 * curvature, goal
+
+
+@jit
+def _hessian(
+    store: Store,
+    index: Indices,
+    gains: Floats,
+    outputs: Floats,
+    free: Indices,
+    places: Indices,
+    matrix: Floats,
+) -> None:
+    """Over the ascending columns `free`, whose `places` among them are −1 for the others."""
+    values, starts, columns, width = store
+    count, one = len(free), np.intp(1)
+    row, at_of = cholesky.workspace(one, count), np.empty(count, np.uintp)
+    has_ones = places[-1] >= 0
+    for i in range(len(index)):
+        if outputs[BETA, i] == 0:
+            continue
+        if width:
+            for a in range(count):
+                row[0, a] = values[index[i] * width + free[a]] if free[a] < width else 1.0
+            cholesky.add_outer_product(matrix, count, gains[i], row, one - 1)
+            continue
+        n_entries = 0
+        for at in range(starts[index[i]], starts[index[i] + 1]):
+            if places[columns[at]] >= 0:
+                row[0, n_entries], at_of[n_entries] = values[at], places[columns[at]]
+                n_entries += 1
+        if has_ones:
+            row[0, n_entries], at_of[n_entries] = 1.0, count - 1
+        for a in range(np.uintp(n_entries + has_ones)):
+            for b in range(a + np.uintp(1)):
+                matrix[at_of[a], at_of[b]] += gains[i] * row[0, a] * row[0, b]
+
+
+@jit
+def _leap(
+    design: Any,
+    columns: Store,
+    loss: Any,
+    prices: Floats,
+    theta: Floats,
+    outputs: Floats,
+    damping: float,
+) -> float:
+    """Take a share of Newton's step, in which weights stop at 0. Return the share."""
+    store, index, width = design
+    free, places, count = np.empty(len(theta), np.intp), np.empty(width + 1, np.intp), 0
+    for j in range(width + 1):
+        is_free = j < len(theta) and theta[j] != 0
+        places[j] = count if is_free else -1
+        if is_free:
+            free[count] = j
+            count += 1
+    space, step, diagonal = cholesky.workspace(2 * count, count), np.empty(count), np.empty(count)
+    _hessian(store, index, loss[3], outputs, free[:count], places, space[:count])
+    for a in range(count):
+        j, diagonal[a] = free[a], damping * space[a, a]
+        step[a] = dot(columns, j, outputs, np.intp(BETA)) - np.copysign(prices[j], theta[j])
+    cholesky.solve_in_place(space[:count], diagonal, space[count:], step)
+    share, goals = 1.0, diagonal
+    for _ in range(_MOST_HALVINGS):
+        change = 0.0
+        for i in range(len(index)):
+            outputs[_SHIFT, i] = 0.0
+        for a in range(count):
+            j = free[a]
+            goal = theta[j] + share * step[a]
+            goals[a] = goal if (goal > 0) == (theta[j] > 0) or prices[j] == 0 else 0.0
+            add_row(columns, j, goals[a] - theta[j], outputs, np.intp(_SHIFT))
+            change += prices[j] * (abs(goals[a]) - abs(theta[j]))
+        for i in range(len(index)):
+            change += _moved(loss, outputs, i, outputs[_SHIFT, i])[1]
+        if change <= 0:
+            for a in range(count):
+                theta[free[a]] = goals[a]
+            for i in range(len(index)):
+                outputs[BETA, i] = _moved(loss, outputs, i, outputs[_SHIFT, i])[0]
+                outputs[GRADIENT, i] -= outputs[_SHIFT, i]
+            return share
+        share /= 2
+    return 0.0
+
+
+@jit
+def descend(
+    design: Any,
+    columns: Store,
+    loss: Any,
+    true_prices: Floats,
+    theta: Floats,
+    outputs: Floats,
+    tally: Floats,
+    level: float,
+    most_work: float,
+) -> None:
+    """Until no slope is steeper than `level` on a pass over all columns, or the work is done.
+
+    The prices start marked up and fall in stages, which keeps the weights few all the way.
+    """
+    places, starts, count, work = np.empty(len(theta), np.intp), columns.starts, 0, 0.0
+    n_rows, prices, is_fresh, enough = outputs.shape[1], np.empty(len(theta)), True, np.inf
+    while work < most_work:
+        if is_fresh:
+            count = len(theta)
+            for j in range(count):
+                places[j], prices[j] = j, tally[MARKUP] * true_prices[j]
+        shuffle(places, count, tally[SWEEPS])
+        n_kept = n_free = 0
+        violation = own_work = entries = 0.0
+        for t in range(count):
+            j = places[t]
+            pull, size = dot(columns, j, outputs, np.intp(BETA)), starts[j + 1] - starts[j]
+            own_work += _VISIT_COST + _ENTRY_COST / 4 * size
+            slope = (
+                abs(pull - np.copysign(prices[j], theta[j])) if theta[j] else abs(pull) - prices[j]
+            )
+            if slope > level / 4:
+                theta[j] = _step(columns, loss, outputs, j, theta[j], prices[j], pull)
+                violation, own_work = max(violation, slope), own_work + _ENTRY_COST * size
+            places[n_kept] = j
+            n_kept += theta[j] != 0 or abs(pull) > _IDLE_PULL * prices[j]
+            n_free, entries = n_free + (theta[j] != 0), entries + size * (theta[j] != 0)
+        goal = level if tally[MARKUP] == 1 else _STAGE_LEVEL * tally[MARKUP]
+        if is_fresh and not violation > goal:
+            if tally[MARKUP] == 1:
+                return
+            tally[MARKUP] = max(tally[MARKUP] / _STAGE, 1.0)
+        enough = max(goal, _REFRESH * violation) if is_fresh else enough
+        count, work, is_fresh = n_kept, work + own_work, violation <= enough
+        tally[SWEEPS] += 1
+        tally[CREDIT] += own_work
+        cost = (
+            n_free**3 / 12 + entries**2 / n_rows / 2 + _ENTRY_COST * (entries + n_rows + len(theta))
+        )
+        if 0 < n_free <= MOST_FREE and tally[CREDIT] > cost and violation > level:
+            share = _leap(design, columns, loss, prices, theta, outputs, tally[DAMPING])
+            tally[CREDIT], tally[DAMPING], work = 0.0, adapted(tally[DAMPING], share), work + cost
