@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin.runtime import simd
 from widemargin.runtime.arrays import Floats, aligned
-from widemargin.runtime.jit import borrowing_helper, brief_jit, jit
+from widemargin.runtime.jit import borrowing_helper, brief_jit
 
 _LANES = simd.REGISTER_BYTES // 8
 _BLOCK = 4
@@ -73,7 +73,7 @@ def _eliminate_block(factor: Floats, first: int, target: Floats) -> None:
             simd.store(factor, row * stride + j, sums)
 
 
-@jit
+@borrowing_helper
 def solve_in_place(matrix: Floats, diagonal: Floats, factor: Floats, target: Floats) -> None:
     """Divide `target` by the matrix plus a diagonal. `factor` is workspace like the matrix.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin.rows.loops import Store, add_row, dot
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import borrowing_helper, jit
+from widemargin.runtime.jit import borrowing_helper, helper, jit
 from widemargin.solvers.linear import cholesky
 from widemargin.solvers.linear.sweeps import MOST_FREE, adapted, shuffle
 
@@ -81,7 +81,7 @@ def _step(
         curvature, now = 2 * curvature, goal
 
 
-@jit
+@helper
 def _hessian(
     store: Store,
     index: Indices,
@@ -116,7 +116,7 @@ def _hessian(
                 matrix[at_of[a], at_of[b]] += gains[i] * row[0, a] * row[0, b]
 
 
-@jit
+@helper
 def _leap(
     design: Any,
     columns: Store,

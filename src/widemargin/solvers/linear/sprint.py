@@ -10,7 +10,7 @@ import numpy as np
 from widemargin.rows.loops import Store, add_row, dot
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import borrowing_helper, jit
+from widemargin.runtime.jit import borrowing_helper, helper, jit
 from widemargin.solvers.linear import boxed, cholesky
 from widemargin.solvers.linear.newton import NARROWEST_BAND, STEPS_PER_ROUND, few_changed, tightened
 from widemargin.solvers.linear.problems import POLISH, Budget, Loss, Model, Point
@@ -63,14 +63,14 @@ def _add_rows(design: _Design, order: int, u: Floats, first: Any, out: Floats, k
                 out[k, width + (first + t >= split)] += u[t]
 
 
-@jit
+@borrowing_helper
 def _combine(design: _Design, order: int, u: Floats, out: Floats, k: int) -> None:
     for j in range(order):
         out[k, j] = 0.0
     _add_rows(design, order, u, np.intp(0), out, k)
 
 
-@jit
+@borrowing_helper
 def _multiply(design: _Design, order: int, V: Floats, k: int, out: Floats) -> None:
     store, index, width, split = design
     for i in range(len(out)):
@@ -78,7 +78,7 @@ def _multiply(design: _Design, order: int, V: Floats, k: int, out: Floats) -> No
         out[i] = dot(store, index[i], V, k) + offset
 
 
-@jit
+@helper
 def _update_hessian(
     design: _Design, weights: Floats, formed: Floats, vectors: Floats, hessian: Floats
 ) -> None:

@@ -140,7 +140,7 @@ def _sweep(
     return violation, gap
 
 
-@jit
+@helper
 def _step_within(
     matrix: Floats, slopes: Floats, beta: Floats, lower: Floats, upper: Floats, step: Floats
 ) -> float:
