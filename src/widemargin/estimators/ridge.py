@@ -178,7 +178,7 @@ class KernelRidge(MultiOutputMixin, Regressor, RidgeKernel):
                 raise ValueError(
                     f"alpha has {len(alphas)} values, but y has {len(targets)} targets."
                 )
-            alphas = np.broadcast_to(alphas, len(targets))
+            alphas = alphas.repeat(len(targets) // len(alphas))
 
             name, verbose = type(self).__name__, bool(self.verbose)
             monitor = Monitor(name, len(targets), float(self.tol), self.time_limit, verbose)
@@ -220,7 +220,7 @@ class KernelRidge(MultiOutputMixin, Regressor, RidgeKernel):
         team: Team,
     ) -> list[Solution]:
         """Solve for the targets of each α together. Set the certificate and the expansion."""
-        X, rows = self._as_kernel_input(self.X_fit_), np.flatnonzero(weights)
+        X, rows = self._as_kernel_input(self.X_fit_), weights.nonzero()[0]
         formula, grams = self._kernel_on(X, weights, settings.memory, team)
         is_linear = formula == formulas.LINEAR
 
@@ -229,12 +229,12 @@ class KernelRidge(MultiOutputMixin, Regressor, RidgeKernel):
             guesses[:, : len(last)] = last.reshape(len(last), -1).T[:, : len(weights)]
         by_target: dict[int, Solution] = {}
         slopes = np.empty((len(targets), X.shape[1] if is_linear else 0))
-        for alpha in np.unique(alphas).tolist():
+        for alpha in sorted({*alphas.tolist()}):
             system = System(rows, np.sqrt(weights[rows]), alpha, bool(self.fit_intercept))
-            own = np.flatnonzero(alphas == alpha)
+            own = (alphas == alpha).nonzero()[0]
             sides = targets[own].take(rows, axis=1)
             if is_linear:
-                found, slopes[own] = solve_linear(system, sides, X, settings, team)
+                found, slopes[own] = solve_linear(system, sides, X, grams.exact, settings)
             else:
                 forecast_ridge(system, sides, grams, settings)
                 found = solve(system, sides, grams, settings, guesses[own].take(rows, axis=1))

@@ -4,7 +4,6 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels, polynomial_kernel
 from sklearn.preprocessing import normalize
 from sklearn.utils import check_array
@@ -73,7 +72,7 @@ class RidgeKernel(KernelModel):
     def _kernel_on(self, X: Any, weights: Floats, room: int, team: Team) -> tuple[Any, Grams]:
         """The formula for these rows, and its matrix."""
         formula, summary = settle_formula(X, weights, self._formula, team)
-        rows = np.flatnonzero(weights)
+        rows = weights.nonzero()[0]
         grams = self._grams(formula, X, summary, len(rows), room, team)
         check_size(grams.exact, rows)
         return formula, grams

@@ -39,7 +39,8 @@ class Cholesky:
     def __init__(self, system: System, gram: Gram, give_up: Callable[[], bool] = bool) -> None:
         self._system, self._gram, self._count = system, gram, len(system.rows)
         totals = system.sizes(gram) + system.alpha
-        totals[totals == 0] = totals.max() or 1.0
+        if not system.alpha:
+            totals[totals == 0] = totals.max() or 1.0
         self._roots = np.sqrt(totals)
         self._scales = (system.roots / self._roots).astype(gram.dtype)
         self._jitter = panels.jitter(self._count, gram.dtype)
@@ -71,14 +72,17 @@ class Cholesky:
 
         for panel in self._panels:
             work[:, panel.span] = panel.pivots.forward(work[:, panel.span])
-            team.map(partial(push, panel), self._after(panel.span, step))
+            if len(panel.below):
+                team.map(partial(push, panel), self._after(panel.span, step))
         for panel in reversed(self._panels):
-            known = sum(team.map(partial(pull, panel), self._after(panel.span, step)))
             own = panel.pivots.signed(work[:, panel.span])
-            work[:, panel.span] = panel.pivots.backward(own - known)
+            if len(panel.below):
+                own -= sum(team.map(partial(pull, panel), self._after(panel.span, step)))
+            work[:, panel.span] = panel.pivots.backward(own)
         return work * (unit / self._roots)
 
     def _eliminate(self, span: slice) -> _Panel:
+        self._gram.team.check()
         tile = self._remainder(span, span)
         tile.flat[:: len(tile) + 1] += self._shifts[span]
         pivots = Pivots.of(tile, self._jitter)
@@ -88,8 +92,9 @@ class Cholesky:
             solved = pivots.forward(self._remainder(places, span))
             panels.flush_into(panel.at(places), pivots.signed(solved))
 
-        step = min(panels.ROWS_PER_PRODUCT, max(len(panel.below) // 8, PANEL))
-        self._gram.team.map(fill, self._after(span, step))
+        if len(panel.below):
+            step = min(panels.ROWS_PER_PRODUCT, max(len(panel.below) // 8, PANEL))
+            self._gram.team.map(fill, self._after(span, step))
         return panel
 
     def _after(self, span: slice, step: int) -> list[slice]:

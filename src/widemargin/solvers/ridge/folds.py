@@ -53,7 +53,7 @@ class Folds:
         """The coefficients, the intercepts, and whether each fold met `tol` at each α."""
         levels = np.array([system.levels(targets) for system in self._systems])[:, None, :]
         sides = ((targets - levels[..., None]) * self._roots).repeat(len(alphas), axis=1)
-        goals, vectors = tol * _lengths(sides), np.zeros(sides.shape)
+        goals, vectors = tol * norms(sides), np.zeros(sides.shape)
         residuals = self._project(sides.copy())
 
         def search(inverses: Any, chosen: Indices, most_steps: float) -> Indices:
@@ -63,7 +63,7 @@ class Folds:
                 inverses, alphas[chosen], left, goals[:, chosen] / 2, most_steps
             )
             residuals[:, chosen] = left
-            return chosen[(_lengths(left) > goals[:, chosen] / 2).any(axis=(0, 2))]
+            return chosen[(norms(left) > goals[:, chosen] / 2).any(axis=(0, 2))]
 
         count, open_ = len(self._rows), np.argsort(alphas)
         entries = sum(cholesky.entries(own) for own in np.count_nonzero(self._weights, axis=1))
@@ -79,7 +79,7 @@ class Folds:
         intercepts = np.zeros(goals.shape)
         if self._systems[0].has_intercept:
             intercepts = levels + (residuals * self._roots).sum(-1) / (self._roots**2).sum(-1)
-        is_solved: Any = (_lengths(self._project(residuals)) <= goals).all(axis=-1)
+        is_solved: Any = (norms(self._project(residuals)) <= goals).all(axis=-1)
         return vectors * self._roots, intercepts, is_solved
 
     def _low_rank(self) -> LowRankInverses:
@@ -103,7 +103,7 @@ class Folds:
         last, live = np.ones(goals.shape), np.arange(len(alphas))
         distances = []  # from the goal, on a log scale, for each α
         for step in range(_MOST_STEPS):
-            excess = _lengths(residuals) / np.maximum(goals, 1e-300)
+            excess = norms(residuals) / np.maximum(goals, 1e-300)
             distances.append(np.log(np.maximum(excess.max(axis=(0, 2)), 1)))
             is_worthwhile = distances[-1] > 0
             if step >= _STEPS_TO_JUDGE:
@@ -134,7 +134,3 @@ class Folds:
         for system, own in zip(self._systems, vectors, strict=True):
             own[:] = system.project(own.reshape(-1, own.shape[-1])).reshape(own.shape)
         return vectors
-
-
-def _lengths(vectors: Floats) -> Floats:
-    return norms(vectors.reshape(-1, vectors.shape[-1])).reshape(vectors.shape[:-1])

@@ -39,13 +39,15 @@ class Inverse:
         self._factor: Cholesky | Nystrom | None = None
         count = self._count
         fits = count <= PANEL or cholesky.entries(count) * gram.dtype.itemsize <= memory
+        if fits and count <= _ALWAYS_EXACT:
+            self._make_exact()
+            return
         self._exact_cost = cholesky.cost(gram, count) if fits else np.inf
         self.product = Product(system, gram, 0.6 * memory)
         room, step = memory - self.product.size, self.product.cost * n_solves
         ranks = [_LEAST_RANK, *range(PANEL, count // 2, PANEL)]
         self._ranks = ranks[:1] + [r for r in ranks[1:] if nystrom.size(gram, count, r) <= room]
-        searching = _EXACT_BUDGET * step + Product(system, gram).cost
-        if self._exact_cost <= searching or (fits and count <= _ALWAYS_EXACT):
+        if self._exact_cost <= _EXACT_BUDGET * step + Product(system, gram).cost:
             self._make_exact()
         else:
             self._factor = Nystrom(system, gram, self._ranks[-1])

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.gram.base import Grams
+from widemargin.gram.base import Gram, Grams
 from widemargin.gram.factored import FactoredGram
 from widemargin.rows.stored import StoredRows, arrange, far_origin
 from widemargin.runtime.arrays import Floats, Matrix, to_dense
-from widemargin.runtime.team import Team
 from widemargin.solvers.outcome import Stop, certify
 from widemargin.solvers.ridge.normal import Factor, factorise, searcher
-from widemargin.solvers.ridge.solve import Settings, Solution, solve
+from widemargin.solvers.ridge.solve import SMALL, Settings, Solution, solve
 from widemargin.solvers.ridge.system import System, norms
 
 _CORRECTIONS, _EXACT_ENOUGH, _LAST_DIGITS = 3, 1e-9, 1e-12
@@ -21,14 +20,22 @@ _MOST_QR_WORK = 1e9  # it cannot be interrupted
 
 
 def solve_linear(
-    system: System, targets: Floats, X: Matrix, settings: Settings, team: Team
+    system: System, targets: Floats, X: Matrix, gram: Gram, settings: Settings
 ) -> tuple[list[Solution], Floats]:
-    """As `solve`, for K = XXᵀ. Also return w for each target."""
+    """As `solve`, for `gram` = XXᵀ. Also return w for each target."""
     # Only an intercept can absorb a shift of the columns.
     origin = far_origin(X, system.rows) if system.has_intercept else np.zeros(X.shape[1])
-    rows = arrange(X, system.rows, team, origin).subset(system.rows)
-    in_smaller = _in_columns if rows.n_columns < rows.n_rows else _in_rows
-    solutions, slopes = in_smaller(system, targets, rows, settings)
+    is_wide, is_shifted = X.shape[1] >= len(system.rows), origin.any()
+    if is_wide and len(system.rows) <= SMALL and not is_shifted:
+        rows = StoredRows.of(X, gram.team).subset(system.rows)
+        return _in_rows(system, targets, rows, gram, settings)
+    rows = arrange(X, system.rows, gram.team, origin).subset(system.rows)
+    if is_wide:
+        own = replace(system, rows=np.arange(rows.n_rows))
+        factored = FactoredGram(rows.to_matrix(), rows.team)
+        solutions, slopes = _in_rows(own, targets, rows, factored, settings)
+    else:
+        solutions, slopes = _in_columns(system, targets, rows, settings)
     moved = [
         each._replace(intercept=each.intercept - float(w @ origin))
         for each, w in zip(solutions, slopes, strict=True)
@@ -37,18 +44,18 @@ def solve_linear(
 
 
 def _in_rows(
-    system: System, targets: Floats, rows: StoredRows, settings: Settings
+    system: System, targets: Floats, rows: StoredRows, gram: Gram, settings: Settings
 ) -> tuple[list[Solution], Floats]:
-    gram = FactoredGram(rows.to_matrix(), rows.team)
-    own = replace(system, rows=np.arange(rows.n_rows))
-    solutions = solve(own, targets, Grams(gram, gram), settings)
+    solutions = solve(system, targets, Grams(gram, gram), settings)
     is_stuck = any(each.stop in (Stop.PRECISION, Stop.STALLED) for each in solutions)
     if is_stuck and system.alpha and rows.n_rows**2 * rows.n_columns <= _MOST_QR_WORK:
         # XXᵀ has lost the small columns beside the large. In a basis of the rows' span, they last.
         X = to_dense(rows.to_matrix())
         basis = np.linalg.qr(X.T).Q
         settings.monitor.restart()
-        solutions, slopes = _in_columns(own, targets, StoredRows.of(X @ basis, rows.team), settings)
+        solutions, slopes = _in_columns(
+            system, targets, StoredRows.of(X @ basis, rows.team), settings
+        )
         return solutions, slopes @ basis.T
     return solutions, rows.transposed_times(np.array([each.coefficients for each in solutions]))
 

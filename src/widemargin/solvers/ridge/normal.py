@@ -39,7 +39,7 @@ def factorise(system: System, rows: StoredRows, means: Floats, memory: int) -> F
         matrix -= weights.sum() * np.outer(means, means)
     diagonal = np.abs(matrix.diagonal()) + system.alpha
     np.fill_diagonal(matrix, diagonal)
-    triangle, failed = lapack.dpotrf(matrix.T)
+    triangle, failed = lapack.dpotrf(matrix.T, clean=False)
     if not failed and (triangle.diagonal() ** 2 > _LEAST_PIVOT**2 * diagonal).all():
         return Factor(_by_substitution(triangle))
     # Forming the matrix squared the conditioning, and lost the difference of nearly equal columns.

@@ -44,14 +44,15 @@ def flush_into(out: Values, values: Values) -> None:
 class Pivots(NamedTuple):
     """A square tile as R diag(signs) Rᵀ, with R = rotation @ triangle."""
 
-    triangle: Values
+    triangle: Values  # its lower half
     signs: Values
     rotation: Values | None = None  # needed only if the tile is indefinite
 
     @classmethod
     def of(cls, tile: Values, floor: float) -> "Pivots":
         """Eigenvalues within `floor` of zero are taken for rounding errors."""
-        triangle, failed = get_lapack_funcs("potrf", (tile,))(tile, lower=True)
+        # Transposing the tile, or clearing the unused half, takes longer than factoring it.
+        triangle, failed = get_lapack_funcs("potrf", (tile,))(tile.T, lower=True, clean=False)
         if not failed:
             return cls(triangle, np.ones(len(tile), tile.dtype))
         values, rotation = np.linalg.eigh(tile)

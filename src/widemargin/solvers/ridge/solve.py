@@ -54,8 +54,6 @@ def solve(
 
     `guesses` are coefficients to start from, where they are better than none.
     """
-    if len(system.rows) <= SMALL:
-        settings = replace(settings, to_last_digits=True)
     solver = _Solver(system, grams, settings, len(targets))
     levels = system.levels(targets)
     solutions = []
@@ -88,7 +86,8 @@ def _certify(
     gap = float(residual @ residual)
     relative = math.sqrt(gap / (side @ side or 1.0))
     scaled = certify(relative <= tol, relative, alpha * float(vector @ (side + residual)), gap)
-    return replace(scaled, primal=scaled.primal * unit * unit, dual=scaled.dual * unit * unit)
+    primal, dual = scaled.primal * unit * unit, scaled.dual * unit * unit
+    return Certificate(scaled.converged, relative, primal, dual, scaled.duality_gap)
 
 
 class _Found(NamedTuple):
@@ -110,22 +109,17 @@ class _Solver:
         self._n_solves = math.ceil(n_targets / 4)  # targets in one group share much of the work
         self._check = Product(system, grams.exact)
         self._sizes = system.sizes(grams.exact)
-        blur = max(4 * jitter(count, FLOAT32), count * float(np.finfo(FLOAT32).eps) / 4)
-        is_coarse = system.alpha < blur * self._sizes.mean()
-        is_in_range = 1e-12 < system.roots.min() <= system.roots.max() < 1e12
-        use_fast = is_in_range and not (is_coarse or settings.to_last_digits)
-        self._start(grams.fast if use_fast else grams.exact)
+        self._to_last_digits = settings.to_last_digits or count <= SMALL
+        self._start(grams.fast if self._bears_float32() else grams.exact)
 
     def run(self, sides: Floats, starts: Floats | None) -> _Found:
         system, is_small = self._system, self._count <= _LARGEST_SPECTRUM
-        largest, least = self._sizes.max(), self._sizes[self._sizes > 0].min(initial=np.inf)
-        is_unregularised = system.alpha <= jitter(self._count, FLOAT64) * largest
-        is_even = largest < _EVEN_SIZES * least
-        if is_small and is_even and is_unregularised and self._inverse.is_singular:
+        if is_small and self._is_plainly_singular():
             return self._least_squares(sides)
         found = self._refine(sides, starts)
-        left = norms(system.project(found.residuals))
-        if found.stop in (None, Stop.TIME_LIMIT) or (left <= _UNSOLVED * norms(sides)).all():
+        if found.stop in (None, Stop.TIME_LIMIT):
+            return found
+        if (norms(system.project(found.residuals)) <= _UNSOLVED * norms(sides)).all():
             return found
         if is_small:
             return self._least_squares(sides)
@@ -134,19 +128,31 @@ class _Solver:
         # The least-squares answer is the limit of ridge answers, so take one near that limit.
         del self._inverse, self._directions
         grams = Grams(self._exact, self._exact)
-        near = _Solver(replace(system, alpha=alpha), grams, self._settings, len(sides))._refine(
-            sides
-        )
+        safe = replace(system, alpha=alpha)
+        near = _Solver(safe, grams, self._settings, len(sides))._refine(sides)
         self._start(self._exact)
         residuals = near.residuals + (alpha - system.alpha) * near.vectors
         return _Found(near.vectors, residuals, found.steps + near.steps, near.stop)
 
+    def _bears_float32(self) -> bool:
+        if self._to_last_digits:
+            return False
+        system, count = self._system, self._count
+        blur = max(4 * jitter(count, FLOAT32), count * float(np.finfo(FLOAT32).eps) / 4)
+        is_in_range = 1e-12 < system.roots.min() <= system.roots.max() < 1e12
+        return bool(is_in_range and system.alpha >= blur * self._sizes.mean())
+
+    def _is_plainly_singular(self) -> bool:
+        sizes, largest = self._sizes, self._sizes.max()
+        if self._system.alpha > jitter(self._count, FLOAT64) * largest:
+            return False
+        is_even = largest < _EVEN_SIZES * sizes[sizes > 0].min(initial=np.inf)
+        return bool(is_even and self._inverse.is_singular)
+
     def _start(self, gram: Gram) -> None:
         self._gram = gram
-        memory, give_up = (
-            (1 - _DIRECTIONS_SHARE) * self._settings.memory,
-            self._settings.monitor.out_of_time,
-        )
+        memory = (1 - _DIRECTIONS_SHARE) * self._settings.memory
+        give_up = self._settings.monitor.out_of_time
         self._inverse = Inverse(self._system, gram, memory, self._n_solves, give_up)
         self._directions = Directions(self._system, self._inverse, self._capacity)
 
@@ -170,9 +176,9 @@ class _Solver:
         self._directions.clear()
         while True:
             goals = tol * lengths
-            if self._settings.to_last_digits:
+            if self._to_last_digits:
                 goals = np.minimum(goals, system.noise(self._exact, vectors) + 1e-15 * lengths)
-            if not len(active := np.flatnonzero(left > goals)):
+            if not len(active := (left > goals).nonzero()[0]):
                 return _Found(vectors, residuals, steps, None)
             if steps and self._settings.monitor.out_of_time():
                 return _Found(vectors, residuals, steps, Stop.TIME_LIMIT)

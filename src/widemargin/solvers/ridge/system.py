@@ -14,7 +14,7 @@ from widemargin.runtime.arrays import Floats, Indices
 
 
 def norms(vectors: Floats) -> Floats:
-    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    return np.sqrt(np.vecdot(vectors, vectors))
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class System:
     @cached_property
     def constant(self) -> Floats:
         """The unit vector along which the intercept moves the residual."""
-        return self.roots / np.linalg.norm(self.roots)
+        return self.roots / norms(self.roots)
 
     def project(self, vectors: Floats) -> Floats:
         """Without the part that the intercept can take up."""
@@ -46,7 +46,7 @@ class System:
     def noise(self, gram: Gram, vectors: Floats) -> Floats:
         """A generous estimate of the norm of the rounding error in each vector's product."""
         size, error = (each[self.rows] * self.roots for each in gram.rounding())
-        return np.linalg.norm(error) * norms(vectors * size)
+        return norms(error) * norms(vectors * size)
 
     def sizes(self, gram: Gram) -> Floats:
         """For each row, a bound on the diagonal of SKS."""
