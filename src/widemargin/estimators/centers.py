@@ -20,7 +20,8 @@ from widemargin.estimators.common import as_configured, check_costs, warn, warn_
 from widemargin.estimators.expansion import Expansion, Part
 from widemargin.estimators.kernel_choice import check_size, is_convex, settle_formula
 from widemargin.estimators.labels import Labels
-from widemargin.gram.centers import Centers, choose_centers, loses_columns, some_of
+from widemargin.gram.centers import Centers, loses_columns, some_of
+from widemargin.gram.pivots import choose_centers
 from widemargin.kernels.values import GammaResolver
 from widemargin.rows.lottery import draw_rows
 from widemargin.rows.shards import LocalShards, Pieces, Shards

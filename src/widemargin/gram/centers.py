@@ -1,27 +1,66 @@
 """The Nyström basis: a few rows, whose kernel values stand for all the others'."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from widemargin.formulas import Formula, is_built_in
-from widemargin.gram.base import FLOAT64, Gram
+from widemargin.gram.base import FLOAT32, FLOAT64, Gram
 from widemargin.gram.build import build_gram
 from widemargin.rows.operator import Operator
 from widemargin.rows.survey import Survey, survey
-from widemargin.runtime.arrays import Floats, Indices, count_rows, spans, take_rows
+from widemargin.runtime.arrays import Floats, Indices, Values, count_rows, padded, spans, take_rows
 from widemargin.runtime.team import Team
+from widemargin.runtime.updates import add_square, subtract_product
 
-_PROPOSALS = 128  # in one step
-_LEAST_NOVELTY = 1e-10  # of a row's own kernel value; a centre that adds less only adds rounding
-_LEAST_OF_TYPICAL = 0.1  # a proposal that has kept less of its novelty repeats another
-_LEAST_ERROR = 0.05  # of the mean, so that no region goes without centres
 _LARGE_VALUE = 1e4  # of the kernel; from here on, such a centre could still change the answer
-_COLUMNS_PER_TASK = 512
-_VALUES_AT_ONCE = 2**22
+# A block has an odd number of strips, since a stride that is a power of two thrashes the cache.
+_STRIP, _CACHED_VALUES = 64, 2**18
+_ROWS_PER_PRODUCT = 7 * _STRIP
+_NEGLIGIBLE = 1e-9  # the products of smaller float32 values would be slow subnormal numbers
+
+
+class Whitening(NamedTuple):
+    """Turns the first r kernel values into their features, and takes their part out of the rest.
+
+    With K = LLᵀ over the centres, `head` is the inverse of L[:r, :r], and `tail` is L[r:, :r].
+    Their type is the precision to work in. The part taken out is the smooth bulk of the values,
+    whose rounding would drown the rest in a normal matrix.
+    """
+
+    head: Values
+    tail: Values
+
+    @classmethod
+    def of(cls, factor: Floats, rank: int, dtype: np.dtype[Any]) -> "Whitening":
+        parts = [lapack.dtrtri(factor[:rank, :rank].T)[0].T, factor[rank:, :rank]]
+        if dtype == FLOAT32:
+            parts = [np.where(np.abs(part) < _NEGLIGIBLE, 0, part) for part in parts]
+        return cls(*(np.ascontiguousarray(part, dtype) for part in parts))
+
+    def apply(self, values: Values) -> None:
+        """In place, to values that have a row for each centre."""
+        if values.dtype == FLOAT32:
+            values += _NEGLIGIBLE
+        rank = len(self.head)
+        values[:rank] = self.head @ values[:rank]
+        subtract_product(values[rank:], self.tail, values[:rank])
+
+
+class _Block(NamedTuple):
+    """Kernel values, with a row for each centre."""
+
+    values: Floats
+
+    def times(self, v: Floats) -> Floats:
+        return v @ self.values
+
+    def transposed_times(self, u: Floats) -> Floats:
+        return u @ self.values.T
 
 
 @dataclass(frozen=True)
@@ -29,7 +68,7 @@ class Centers:
     formula: Formula
     vectors: Any
     summary: Survey | None
-    whitening: Floats | None = None  # if set, normal matrices are of the kernel values times this
+    whitening: Whitening | None = None  # for normal matrices alone
 
     @classmethod
     def of(cls, formula: Formula, vectors: Any) -> "Centers":
@@ -39,12 +78,17 @@ class Centers:
             vectors = np.ascontiguousarray(vectors, dtype=np.float64)
         return cls(formula, vectors, survey(vectors, np.ones(vectors.shape[0]), Team(1)))
 
-    def gram(self, X: Any, team: Team) -> Gram:
-        """In float64, since the coefficients of nearly dependent centres are large and cancel."""
-        return build_gram(self.formula, X, self.summary, FLOAT64, team)
+    def gram(self, X: Any, team: Team, dtype: np.dtype[Any] = FLOAT64) -> Gram:
+        """Products need float64: the coefficients of close centres are large, and cancel."""
+        return build_gram(self.formula, X, self.summary, dtype, team)
 
     def operator(self, X: Any, team: Team) -> "KernelRows":
         return KernelRows(self, X, np.arange(count_rows(X)), team)
+
+    def batches(self, X: Any, rows: Indices) -> Iterator[tuple[slice, _Block]]:
+        step = (_CACHED_VALUES // count_rows(self.vectors) // _STRIP | 1) * _STRIP
+        for span, block in KernelRows(self, X, rows, Team(1)).blocks(step, FLOAT64):
+            yield span, _Block(block[:-1])
 
 
 class KernelRows(Operator):
@@ -71,18 +115,28 @@ class KernelRows(Operator):
             crossed.accumulate(self._index[live], U.take(live, axis=1), self._all, out)
         return out if u.ndim > 1 else out[0]
 
-    def normal_matrix(self, weights: Floats) -> Floats:
-        matrix, crossed = np.zeros((self.n_columns + 1,) * 2), self._crossed()
-        for span in spans(self.n_rows, _VALUES_AT_ONCE / self.n_columns):
-            roots = np.sqrt(weights[span])
-            block = crossed.block(self._all, self._index[span])[:, : len(roots)]
-            block *= roots
-            if self._centers.whitening is not None:
-                block = self._centers.whitening @ block
-            matrix[:-1, :-1] += block @ block.T
-            matrix[-1, :-1] += block @ roots
-        matrix[-1, -1] = weights.sum()
+    def normal_matrix(self, weights: Floats) -> Values:
+        """Of the values as the centres' `whitening` leaves them, and in its precision."""
+        whitening = self._centers.whitening
+        dtype = whitening.head.dtype if whitening else FLOAT64
+        matrix, roots = np.zeros((self.n_columns + 1,) * 2, dtype), np.sqrt(weights).astype(dtype)
+        for span, block in self.blocks(_ROWS_PER_PRODUCT, dtype):
+            block[-1] = 1
+            if (roots[span] != 1).any():
+                block *= roots[span]
+            if whitening:
+                whitening.apply(block[:-1])
+            add_square(matrix, block)
         return matrix
+
+    def blocks(self, step: int, dtype: np.dtype[Any]) -> Iterator[tuple[slice, Values]]:
+        """Parts of the transposed matrix, each with a spare last row."""
+        crossed = self._crossed(dtype)
+        for span in spans(self.n_rows, step):
+            columns = self._index[span]
+            block = padded(self.n_columns + 1, len(columns), dtype)
+            crossed.fill(self._all, columns, block[:-1])
+            yield span, block[:, : len(columns)]
 
     def subset(self, places: Indices) -> "KernelRows":
         return KernelRows(self._centers, self._X, self._index[places], self._team)
@@ -90,75 +144,16 @@ class KernelRows(Operator):
     def to_matrix(self) -> Floats:
         return self._crossed().block(self._all, self._index)[:, : self.n_rows].T
 
-    def _crossed(self) -> Gram:
-        return self._centers.gram(self._centers.vectors, self._team).against(self._X, self._team)
-
-
-def choose_centers(gram: Gram, odds: Floats, targets: Floats, most: int) -> tuple[Indices, Floats]:
-    """Up to `most` of the candidates, and the Cholesky factor L of their kernel matrix.
-
-    This is a randomly pivoted Cholesky factorisation. A row is drawn in proportion to its `odds`,
-    to its novelty, which is its squared distance in feature space from the span of those drawn
-    before, and to the squared error of interpolating its `targets` from theirs. It ends early if
-    they span all the candidates.
-    """
-    misses = targets - targets.mean(axis=0)
-    misses /= np.maximum(np.abs(misses).max(axis=0), 1e-300)
-    count = len(odds)
-    everyone, most = np.arange(count), min(most, count)
-    novelty = gram.rounding().size ** 2
-    least, factor = _LEAST_NOVELTY * novelty, np.empty((most, count))
-    chosen, generator = np.empty(0, np.intp), np.random.default_rng(0)
-
-    while (rank := len(chosen)) < most and len(left := np.flatnonzero(novelty > least)):
-        errors = np.einsum("it,it->i", misses, misses)
-        appeal = odds * novelty * (errors + _LEAST_ERROR * errors.mean() + 1e-30)
-        arrivals = generator.exponential(size=len(left)) / appeal[left]
-        proposed = left[np.argsort(arrivals)[: min(_PROPOSALS, most - rank)]]
-        known = factor[:rank, proposed].T
-        corner = gram.block(proposed, proposed)[:, : len(proposed)] - known @ known.T
-        novelty[proposed] = corner.diagonal()  # the sizes were only bounds
-        threshold = max(_LEAST_OF_TYPICAL * np.median(corner.diagonal()), least[proposed].max())
-        if not corner.diagonal().max() > threshold:
-            novelty[proposed[least[proposed].argmax()]] = 0
-            continue
-        triangle, order, taken, _ = lapack.dpstrf(corner, tol=threshold, lower=True)
-        kept = order[:taken] - 1
-        inverse = np.tril(lapack.dtrtri(triangle[:taken, :taken], lower=True)[0])
-        new = factor[rank : rank + taken]
-        _extend(gram, proposed[kept], known[kept], factor[:rank], inverse, everyone, new)
-        misses -= new.T @ (inverse @ misses[proposed[kept]])
-        novelty -= np.einsum("ij,ij->j", new, new)
-        novelty[proposed[kept]] = 0
-        chosen = np.concatenate([chosen, proposed[kept]])
-    if not len(chosen):  # the kernel is zero on these rows, so any one serves
-        return everyone[:1], np.ones((1, 1))
-    return chosen, np.tril(factor[: len(chosen), chosen].T)
-
-
-def _extend(
-    gram: Gram,
-    pivots: Indices,
-    known: Floats,
-    factor: Floats,
-    inverse: Floats,
-    columns: Indices,
-    out: Floats,
-) -> None:
-    """Write the factor's next rows."""
-
-    def fill(span: slice) -> None:
-        values = gram.block(pivots, columns[span])[:, : span.stop - span.start]
-        out[:, span] = inverse @ (values - known @ factor[:, span])
-
-    gram.team.map(fill, spans(len(columns), _COLUMNS_PER_TASK))
+    def _crossed(self, dtype: np.dtype[Any] = FLOAT64) -> Gram:
+        gram = self._centers.gram(self._centers.vectors, self._team, dtype)
+        return gram.against(self._X, self._team)
 
 
 def loses_columns(pool: Centers, gram: Gram, rank: int) -> bool:
     """Whether the rows vary in more directions than the centres span, and by enough to matter."""
     if not is_built_in(pool.formula) or gram.rounding().size.max() ** 2 < _LARGE_VALUE:
         return False
-    rows = pool.vectors[: 2 * rank + _PROPOSALS]
+    rows = pool.vectors[: 2 * rank + 128]
     rows = rows[:, np.unique(rows.indices)].toarray() if sp.issparse(rows) else rows
     ranges = np.ptp(rows, axis=0)
     even = (rows - rows[0])[:, ranges > 0] / ranges[ranges > 0]

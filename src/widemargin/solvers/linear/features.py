@@ -1,8 +1,8 @@
 """The features of a model whose rows stay in shards: their own columns, or Nyström's."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,23 +14,28 @@ from widemargin.rows.shards import Shards
 from widemargin.rows.stored import StoredRows, arrange, far_origin
 from widemargin.runtime.arrays import Floats, Indices, Matrix, even_sample, spans, take_rows
 from widemargin.runtime.team import Team
-from widemargin.solvers.linear.systems import LARGEST_FACTOR, Map, inverse_of
 
 Fetch = Callable[[Indices], StoredRows]
-NormalMatrix = Callable[[Any], Floats]  # over all shards, in a basis that they share
 
 MOST_VALUES = 2**26  # of features held at once
 _HEADROOM = 1.2  # for later working sets, whose sizes vary
 _ROWS_PER_TASK, _TRIANGLE_STEP = 512, 192
 _ORIGIN_SAMPLE = 128
-_DAMPING = 1e-14  # the least that `inverse_of` applies
-_PRODUCT_COST = 2  # of a float64 multiply-add in BLAS, in those of the kernel loops
+
+
+class _Products(Protocol):
+    def times(self, v: Floats) -> Floats: ...
+
+    def transposed_times(self, u: Floats) -> Floats: ...
 
 
 class Basis(Protocol):
     """All that a shard needs to know of the features."""
 
     def operator(self, X: Any, team: Team) -> Operator: ...
+
+    def batches(self, X: Any, rows: Indices) -> Iterator[tuple[slice, _Products]]:
+        """Spans of these rows, each with values that are computed once for all its products."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,9 @@ class _Columns:
         if not self.origin.any():
             return StoredRows.of(X, team)
         return arrange(X, np.arange(X.shape[0]), team, self.origin)
+
+    def batches(self, X: Matrix, rows: Indices) -> Iterator[tuple[slice, StoredRows]]:
+        yield slice(None), self.operator(X, Team(1)).subset(rows)
 
 
 class Features:
@@ -73,17 +81,6 @@ class Features:
         """A function that brings some rows' features here. They last until its next call."""
         return lambda rows: arrange(self.shards[rows], np.arange(len(rows)), self.team, self.origin)
 
-    def sampled_share(self, n_rows: int, tol: float) -> float:
-        """The share of the rows whose normal matrix makes the most economical preconditioner."""
-        return 1.0 if self.width <= LARGEST_FACTOR else 0.0
-
-    def inverse_hessians(
-        self, normal_of: NormalMatrix, weight: float, ridges: set[float], has_intercept: bool
-    ) -> dict[float, Map]:
-        """Of ridge regression over rows of this total weight, for each ridge."""
-        normal = normal_of(self.basis)
-        return {ridge: _inverse_for_w(normal, ridge, has_intercept) for ridge in ridges}
-
 
 class NystromFeatures(Features):
     """φ(x) = L⁻¹k(x), where k(x) holds the kernel values at the centres, whose matrix is LLᵀ."""
@@ -92,16 +89,19 @@ class NystromFeatures(Features):
         self, shards: Shards, team: Team, centers: Centers, factor: Floats, row_cost: float
     ) -> None:
         self.shards, self.team, self.centers, self.row_cost = shards, team, centers, row_cost
-        self.width, self.basis, self._factor = len(factor), shards.share(centers), factor
-        self._inverse = lapack.dtrtri(factor.T)[0].T
+        self.width, self.basis, self.factor = len(factor), shards.share(centers), factor
         self.squared_radius = float(np.einsum("ij,ij->i", factor, factor).max())  # of the centres
         self._all_rows: StoredRows | None = None
 
+    @cached_property
+    def inverse(self) -> Floats:
+        return lapack.dtrtri(self.factor.T)[0].T
+
     def coefficients(self, weights: Floats) -> Floats:
-        return weights @ self._inverse
+        return lapack.dtrtrs(self.factor.T, weights.T)[0].T
 
     def whiten(self, sums: Floats) -> Floats:
-        return sums @ self._inverse.T
+        return lapack.dtrtrs(self.factor.T, sums.T, trans=1)[0].T
 
     def fetcher(self) -> Fetch:
         return _Whitened(self).fetch if self._all_rows is None else self._all_rows.subset
@@ -114,58 +114,17 @@ class NystromFeatures(Features):
 
     def write(self, rows: Indices, places: Indices, out: Floats) -> None:
         """Put these rows' features at these places."""
-        X = self.shards[rows]
+        X, inverse = self.shards[rows], self.inverse
 
         def fill(span: slice) -> None:
             values = self.centers.operator(take_rows(X, span), self.team).to_matrix()
             features = np.empty(values.shape)
             for part in spans(self.width, _TRIANGLE_STEP):  # skips most of the zeros
                 known = slice(part.stop)
-                np.matmul(values[:, known], self._inverse[part, known].T, out=features[:, part])
+                np.matmul(values[:, known], inverse[part, known].T, out=features[:, part])
             out[places[span]] = features
 
         self.team.map(fill, spans(len(rows), _ROWS_PER_TASK))
-
-    def sampled_share(self, n_rows: int, tol: float) -> float:
-        """A pass under the matrix of s rows divides the error by about √(s / width)."""
-        one_pass, forming = 2 * self.row_cost, _PRODUCT_COST * self.width**2 / 2
-        shares = [each for each in 0.5 ** np.arange(1, 20) if each * n_rows >= 8 * self.width]
-
-        def cost(share: float) -> float:
-            rate = 2 * (self.width * (1 - share) / (share * n_rows)) ** 0.5
-            return share * forming + one_pass * (1 + (math.log(tol, rate) if rate else 0))
-
-        return float(min([1.0, *shares], key=cost))
-
-    def inverse_hessians(
-        self, normal_of: NormalMatrix, weight: float, ridges: set[float], has_intercept: bool
-    ) -> dict[float, Map]:
-        """The matrix of plain kernel values costs a third as much, but has twice the exponent in
-        its conditioning. So it is used where the ridge stays well above its rounding.
-        """
-        inverses_of, factor = super().inverse_hessians, self._factor
-        penalty = self.centers.operator(self.centers.vectors, self.team).to_matrix()
-        blur = _DAMPING * weight * np.mean(penalty**2) * np.vdot(self._inverse, self._inverse)
-        if not blur < min(ridges):
-            whitened = self.shards.share(replace(self.centers, whitening=self._inverse))
-            return inverses_of(lambda _: normal_of(whitened), weight, ridges, has_intercept)
-        normal = normal_of(self.basis)
-
-        def inverse_for(ridge: float) -> Map:
-            hessian = normal.copy()
-            hessian[:-1, :-1] += ridge * penalty
-            inverse = _inverse_for_w(hessian, 0.0, has_intercept)
-            return lambda v: inverse(factor @ v) @ factor
-
-        return {ridge: inverse_for(ridge) for ridge in ridges}
-
-
-def _inverse_for_w(normal: Floats, ridge: float, has_intercept: bool) -> Map:
-    """The intercept, whose column is the last, follows w."""
-    width = len(normal) - 1
-    order = width + has_intercept
-    inverse = inverse_of(normal[:order, :order], np.append(np.full(width, ridge), 0)[:order])
-    return lambda v: inverse(np.append(v, 0)[:order])[:width]
 
 
 class _Whitened:
