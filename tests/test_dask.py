@@ -265,7 +265,7 @@ def test_refusals(client, model, X, message):
 
 @pytest.mark.parametrize(
     ("model", "method", "step"),
-    [(SVC(), "exchange", "_product"), (SVC(n_centers=30), "collect", "draw")],
+    [(SVC(), "exchange", "_own_columns"), (SVC(n_centers=30), "collect", "draw")],
     ids=name,
 )
 def test_a_fit_survives_a_killed_worker(monkeypatch, model, method, step):

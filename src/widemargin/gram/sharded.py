@@ -24,9 +24,10 @@ from widemargin.runtime.team import Team
 
 Build = Callable[..., Gram]
 
-_VALUES_PER_MESSAGE = 2**19  # Dask holds several copies of a message on its way
+_VALUES_PER_MESSAGE = 2**20  # Dask holds several copies of a message on its way
 # A round over so few rows (times the cost of a value) is done here sooner than a message returns.
 _WORK_WORTH_SENDING = 1e6
+# The rows of a level are fetched whole only if they are this few.
 _MOST_FETCHED_VALUES, _MOST_FETCHED_SHARE, _ONE_TILE = 2**21, 0.3, 2048
 _LAYOUT_ROWS = 2**18  # the layout depends on the number of fingerprints only up to here
 
@@ -81,20 +82,28 @@ def _all_rounding(shards: Shards, packed: Pieces) -> Rounding:
     return Rounding(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _product(X: Matrix, packed: _Packed, rows: Matrix, weights: Floats, columns: Indices) -> Floats:
-    sums = np.zeros((len(weights), len(columns)))
-    if len(columns):
-        crossed = packed.of(X).against(rows, Team(1)).transposed()
-        crossed.accumulate(np.arange(rows.shape[0]), weights.copy(), columns.copy(), sums)
-    return sums
+def _own_columns(
+    X: Matrix, packed: _Packed, rows: Matrix, weights: Floats, columns: Indices
+) -> Floats:
+    """The sums for this shard's `columns`, over rows that were sent."""
+    crossed = packed.of(X).against(rows, Team(1)).transposed()
+    return _product(crossed, np.arange(rows.shape[0]), weights, columns)
 
 
-def _partial_sums(
+def _own_rows(
     X: Matrix, packed: _Packed, rows: Indices, weights: Floats, columns: Matrix
 ) -> Floats:
-    sums = np.zeros((len(weights), columns.shape[0]))
+    """The sums over this shard's `rows`, for columns that were sent."""
     crossed = packed.of(X).against(columns, Team(1))
-    crossed.accumulate(rows.copy(), weights.copy(), np.arange(columns.shape[0]), sums)
+    return _product(crossed, rows, weights, np.arange(columns.shape[0]))
+
+
+def _product(gram: Gram, rows: Indices, weights: Floats, columns: Indices) -> Floats:
+    """Dask may deliver read-only arrays, for which Numba would compile anew."""
+    sums = np.zeros((len(weights), len(columns)))
+    if len(rows) and len(columns):
+        writable = partial(np.require, requirements=["C", "W"])
+        gram.accumulate(writable(rows), writable(weights), writable(columns), sums)
     return sums
 
 
@@ -148,15 +157,13 @@ class ShardedGram(RemoteGram):
         if len(columns) < min(len(rows), at_once):  # as when the proof checks a few entries
             places, numbers = shards.locate(rows)
             shares = Pieces(weights[:, own] for own in places)
-            sums += sum(
-                shards.collect(_partial_sums, *resident, numbers, shares, self._fetch(columns))
-            )
+            sums += sum(shards.collect(_own_rows, *resident, numbers, shares, self._fetch(columns)))
             return
         places, numbers = focused[1] if focused and focused[0] is columns else self._place(columns)
         for chunk in spans(len(rows), at_once):
             self.team.check()
             message = self._fetch(rows[chunk]), weights[:, chunk]
-            parts = shards.exchange(_product, *resident, *message, numbers)
+            parts = shards.exchange(_own_columns, *resident, *message, numbers)
             for own, part in zip(places, parts, strict=True):
                 sums[:, own] += part
 
