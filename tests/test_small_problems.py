@@ -28,7 +28,7 @@ def classes(sizes, seed=0, spread=1):
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
 def test_nu_pairs_of_any_size_are_libsvms(kernel):
-    X, y = classes([30, 150, 40, 25, 120], spread=2)
+    X, y = classes([30, 150, 40, 25, 120], seed=1, spread=2)
     options = {"nu": 0.25, "kernel": kernel, "decision_function_shape": "ovo"}
     model, reference = NuSVC(tol=1e-8, **options).fit(X, y), svm.NuSVC(tol=1e-9, **options)
     assert model.certificate_.converged

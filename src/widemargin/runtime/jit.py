@@ -11,17 +11,25 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def jit(function: Function, nogil: bool = True) -> Function:
+def jit(function: Function, nogil: bool = True, inline: str = "never") -> Function:
     """Compile on first call, and keep the code on disk for later processes."""
     try:
-        return njit(cache=True, nogil=nogil, **_OPTIONS)(function)
+        return njit(cache=True, nogil=nogil, inline=inline, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no folder that it can write to
-        return njit(nogil=nogil, **_OPTIONS)(function)
+        return njit(nogil=nogil, inline=inline, **_OPTIONS)(function)
 
 
 def brief_jit(function: Function) -> Function:
     """As `jit`, for a call so short that getting the GIL back would take longer."""
     return jit(function, nogil=False)
+
+
+def inlined_jit(function: Function) -> Function:
+    """As `jit`, but compiled callers take in its source.
+
+    Numba optimises a function again with all that it calls, so each level of calls costs seconds.
+    """
+    return jit(function, inline="always")
 
 
 def helper(function: Function) -> Function:

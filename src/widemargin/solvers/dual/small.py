@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
-from widemargin.runtime.jit import helper, jit
+from widemargin.runtime.jit import helper, inlined_jit
 from widemargin.solvers.dual.active_set import advance, new_workspace
 from widemargin.solvers.dual.smo import smo
 from widemargin.solvers.dual.variables import Variables, find_extremes, mass_of
@@ -32,7 +32,7 @@ def set_gradient(tile: Floats, linear: Floats, beta: Floats, gradient: Floats) -
             gradient[c] -= beta[r] * tile[r, c]
 
 
-@jit
+@inlined_jit
 def settle(
     tile: Floats, variables: Variables, linear: Floats, sizes: Floats, errors: Floats
 ) -> tuple[int, float, float]:
