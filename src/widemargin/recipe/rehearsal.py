@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin import SVC, SVCCV, SVR, KernelRidge, LinearSVC, LinearSVR, Perceptron
+from widemargin import SVC, SVCCV, SVR, KernelRidge, LinearSVC, LinearSVR, NuSVC, Perceptron
 from widemargin.runtime.arrays import aligned
 from widemargin.tables import read_data
 
@@ -44,7 +44,7 @@ def _fits() -> list[tuple[Any, Any, Any]]:
     fits = [
         (SVC(), dense[:150], three[:150]),
         (SVC(probability=True), dense[:150], three[:150]),
-        (SVC(), dense[:150], two[:150]),
+        (NuSVC(), dense[:150], two[:150]),
         (SVC(max_iter=1000), dense[:150], two[:150]),
         (SVC(kernel="precomputed"), square, two[:300]),
         (SVC(kernel="precomputed"), square.astype(np.float32), two[:300]),

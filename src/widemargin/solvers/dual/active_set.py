@@ -76,7 +76,7 @@ def _extend(factor: Floats, state: Indices, column: Floats, pivot: float) -> Non
 
 
 @helper
-def _release(factor: Floats, basis: Indices, state: Indices, variable: int) -> None:
+def _release(factor: Floats, basis: Indices, state: Indices, variable: int | np.intp) -> None:
     """Take a variable out of the basis, and rotate the factor back into a triangle."""
     count, place = state[_SIZE], state[_SIZE]
     for k in range(count):
@@ -199,7 +199,7 @@ def advance(
         curvature = 0.0
         for k in range(n_movers):
             curvature += direction[k] * pull[movers[k]]
-        step, blocker, wall = abs(slope) / curvature if curvature > 0 else np.inf, -1, 0.0
+        step, blocker, wall = abs(slope) / curvature if curvature > 0 else np.inf, np.intp(-1), 0.0
         for k in range(n_movers):
             bound = upper[movers[k]] if direction[k] > 0 else lower[movers[k]]
             if direction[k] != 0 and (bound - beta[movers[k]]) / direction[k] <= step:
@@ -220,7 +220,7 @@ def advance(
         state[_ENTERING] = e if lower[e] < beta[e] < upper[e] else -1
         group = int(blocker >= split)
         if blocker == state[_ANCHORS + group]:
-            heir, most_room = -1, -1.0
+            heir, most_room = np.intp(-1), -1.0
             for k in range(count):
                 t = basis[k]
                 room = min(upper[t] - beta[t], beta[t] - lower[t])

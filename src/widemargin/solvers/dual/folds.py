@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.gram.base import Gram
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import brief_jit, jit
+from widemargin.runtime.jit import brief_jit, helper
 from widemargin.solvers.dual.descent import Descent, Settings
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.seeds import empty_to
@@ -50,7 +50,7 @@ def held_out_decisions(
     return decisions
 
 
-@jit
+@helper
 def held_out_on_tile(
     tile: Floats,
     solved: Variables,
