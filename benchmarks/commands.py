@@ -27,20 +27,23 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 X = pd.read_csv("rows.csv")
 y = X.pop("label")
+numbers = make_column_selector(dtype_include="number")
 columns = make_column_transformer(
-    (make_pipeline(SimpleImputer(), StandardScaler()), make_column_selector(dtype_include="number")),
+    (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
     remainder=OneHotEncoder(handle_unknown="ignore"),
 )
 grid = {"svc__C": [1, 10, 100], "svc__gamma": [0.01, 0.1, 1]}
 search = GridSearchCV(make_pipeline(columns, SVC()), grid, refit=False).fit(X[:5000], y[:5000])
 joblib.dump(search.estimator.set_params(**search.best_params_).fit(X, y), "peer.joblib")
 """
-LOAD = 'import joblib, pandas as pd; X, model = pd.read_csv("rows.csv"), joblib.load("peer.joblib")\n'
-PREDICT = LOAD + 'pd.DataFrame({"prediction": model.predict(X)}).to_csv("peer.csv", index=False)'
-EVALUATE = (
-    LOAD + "from sklearn.metrics import classification_report\n"
-    'print(classification_report(X["label"], model.predict(X)))'
-)
+LOAD = """
+import joblib, pandas as pd
+from sklearn.metrics import classification_report
+X = pd.read_csv("rows.csv")
+predicted = joblib.load("peer.joblib").predict(X)
+"""
+PREDICT = LOAD + 'pd.DataFrame({"prediction": predicted}).to_csv("peer.csv", index=False)'
+EVALUATE = LOAD + 'print(classification_report(X["label"], predicted))'
 CASES = {
     "train": ("rows.csv -o ours.wm", [sys.executable, "-c", TRAIN]),
     "predict": ("ours.wm rows.csv -o ours.csv", [sys.executable, "-c", PREDICT]),

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from commands import FIXED, as_json, as_table, run, succeed, train
 
+from widemargin.tables import iter_data, source
+
 N = 120
 RNG = np.random.default_rng(0)
 AMOUNTS, NOISE = RNG.integers(1, 99, N), RNG.normal(size=N).round(2)
@@ -183,3 +185,19 @@ def test_an_outlier_target_must_mark_outliers():
     train(pd.DataFrame({"x": NOISE}), "--task outliers")
     assert "no column 'nope'" in run("evaluate data.wm data.csv --target nope").stderr
     assert "needs two values" in run("evaluate data.wm data.csv --target x").stderr
+
+
+@pytest.mark.parametrize("task", ["classification", "regression", "outliers"])
+def test_evaluating_in_pieces_gives_the_scores_of_the_whole(monkeypatch, task):
+    targets = {"classification": SIDES, "regression": AMOUNTS + NOISE, "outliers": AMOUNTS > 90}
+    table = pd.DataFrame({"x": AMOUNTS + NOISE, "shop": ["a", "b"] * (N // 2), "y": targets[task]})
+    train(table, f"--task {task} --target y --gamma 0.3")
+    extra = {"classification": "other", "regression": None, "outliers": True}[task]
+    table.loc[N] = [1.5, "c", extra]
+    table.sort_values("y").to_csv("new.csv", index=False)  # so that a piece has one label
+    whole = as_json("evaluate data.wm new.csv --target y")
+    monkeypatch.setattr(source, "BLOCK_BYTES", 200)
+    assert len(list(iter_data("new.csv"))) > 5
+    assert as_json("evaluate data.wm new.csv --target y") == whole
+    assert whole["unseen"] == {"shop": 1 / (N + 1)}
+    assert whole["is_training_data"] == (task != "outliers")

@@ -13,12 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-
-if TYPE_CHECKING:
-    from widemargin.recipe import TableModel
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 jobs_option = click.option(
@@ -161,18 +158,3 @@ def progress() -> Iterator[Any]:
     ) as display:
         task = display.add_task("Starting")
         yield lambda step: display.update(task, description=step)
-
-
-def load_table_model(
-    path: str | os.PathLike[str], target: str | None = None, day_first: bool | None = None
-) -> "TableModel":
-    """The model in a file that `train` wrote, or an estimator saved from Python, dressed as one."""
-    from widemargin.recipe import TableModel
-    from widemargin.storage import load
-
-    model = TableModel.around(load(path))
-    model.target = target or model.target
-    if day_first is not None:
-        for habits in model.source.get("dates", {}).values():
-            habits["day_first"] = day_first
-    return model

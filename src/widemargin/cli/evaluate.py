@@ -4,46 +4,42 @@ import click
 
 from widemargin.cli.common import (
     Command,
-    day_first_option,
-    device_option,
     echo_json,
-    jobs_option,
     json_option,
-    load_table_model,
     note,
     note_unseen,
     progress,
 )
-from widemargin.cli.reading import Reader, reader_options
+from widemargin.cli.reading import (
+    Loader,
+    Reader,
+    loader_options,
+    model_argument,
+    reader_options,
+    target_option,
+    with_usable_target,
+)
 
 
 @click.command(cls=Command)
-@click.argument("model_path", metavar="MODEL")
+@model_argument
 @click.argument("data")
-@click.option("--target", metavar="COLUMN", help="The true values.  [default: as in training]")
-@device_option
-@jobs_option
-@day_first_option
+@target_option
+@loader_options
 @reader_options
 @json_option
-def evaluate(
-    model_path: str,
-    data: str,
-    target: str | None,
-    device: str,
-    n_jobs: int | None,
-    day_first: bool | None,
-    reader: Reader,
-    as_json: bool,
-) -> None:
-    """Score a model on DATA, which holds the true values."""
+def evaluate(loader: Loader, data: str, target: str | None, reader: Reader, as_json: bool) -> None:
+    """Score a model on DATA, which holds the true values.
+
+    DATA may be larger than memory, since only its targets and predictions are kept.
+    """
     with progress() as announce:
         announce("Scoring")
         from widemargin.cli.display import line, show_scores
 
-        model = load_table_model(model_path, target, day_first)
-        model.run_on(device, n_jobs)
-        summary = model.evaluate(reader.read_labelled(data, model, target))
+        model = loader.load(target)
+        pieces = reader.stream(data, **model.read_options(with_target=True))
+        summary = model.evaluate(with_usable_target(pieces, model, target))
     note_unseen(summary["unseen"])
     if summary["is_training_data"]:
         note(

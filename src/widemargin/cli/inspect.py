@@ -2,11 +2,12 @@
 
 import click
 
-from widemargin.cli.common import Command, echo_json, json_option, load_table_model
+from widemargin.cli.common import Command, echo_json, json_option
+from widemargin.cli.reading import load_table_model, model_argument
 
 
 @click.command(cls=Command)
-@click.argument("model_path", metavar="MODEL")
+@model_argument
 @json_option
 def inspect(model_path: str, as_json: bool) -> None:
     """Show a model's columns, parameters, held-out scores and certificate."""

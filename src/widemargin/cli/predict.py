@@ -9,19 +9,21 @@ import click
 
 from widemargin.cli.common import (
     Command,
-    day_first_option,
-    device_option,
     echo_json,
-    jobs_option,
     json_option,
-    load_table_model,
     note_unseen,
     progress,
     refuse_misnaming,
     refuse_overwriting,
     strict,
 )
-from widemargin.cli.reading import Reader, reader_options
+from widemargin.cli.reading import (
+    Loader,
+    Reader,
+    loader_options,
+    model_argument,
+    reader_options,
+)
 
 if TYPE_CHECKING:
     from widemargin.recipe import TableModel
@@ -29,27 +31,22 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=Command)
-@click.argument("model_path", metavar="MODEL")
+@model_argument
 @click.argument("data")
 @click.option("-o", "--output", metavar="OUT.csv", default="-", help="[default: standard output]")
 @click.option("--probabilities", is_flag=True, help="Add each class's probability.")
 @click.option(
     "--include", multiple=True, metavar="COLUMN", help="Copy it to the output. Repeatable."
 )
-@device_option
-@jobs_option
-@day_first_option
+@loader_options
 @reader_options
 @json_option
 def predict(
-    model_path: str,
+    loader: Loader,
     data: str,
     output: str,
     probabilities: bool,
     include: tuple[str, ...],
-    device: str,
-    n_jobs: int | None,
-    day_first: bool | None,
     reader: Reader,
     as_json: bool,
 ) -> None:
@@ -58,12 +55,11 @@ def predict(
     DATA may be larger than memory. Its columns are matched by name.
     """
     if output != "-":
-        refuse_overwriting(output, data, model_path)
+        refuse_overwriting(output, data, loader.model_path)
         refuse_misnaming(output, "CSV", ".csv")
     from widemargin.tables import write_csv
 
-    model = load_table_model(model_path, day_first=day_first)
-    model.run_on(device, n_jobs)
+    model = loader.load()
     n_rows = 0
 
     def frames(announce: Any) -> Iterator[Any]:

@@ -1,13 +1,13 @@
-"""The options that say how to read a data file, and reading one by them."""
+"""The options that say how to read a data file and a model, and reading them by those."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
-from functools import wraps
+from functools import reduce, wraps
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from widemargin.cli.common import note
+from widemargin.cli.common import day_first_option, device_option, jobs_option, note
 
 if TYPE_CHECKING:
     from widemargin.recipe import TableModel
@@ -40,28 +40,12 @@ class Reader:
         """`options` are those of `read_data`, such as a model's `read_options`."""
         from widemargin.tables import read_data
 
-        return next(self._checked([read_data(path, **self.options(**options))]))
+        return self._checked(read_data(path, **self.options(**options)))
 
     def stream(self, path: str, **options: Any) -> Iterator["Data"]:
         from widemargin.tables import iter_data
 
-        return self._checked(iter_data(path, **self.options(**options)))
-
-    def read_labelled(self, path: str, model: "TableModel", target: str | None) -> "Data":
-        """For scoring. A `target` that the user named must be of use."""
-        from widemargin.recipe.source import LABEL
-        from widemargin.recipe.targets import Target
-
-        data = self.read(path, **model.read_options(with_target=True))
-        if target not in (None, LABEL) and not hasattr(data, "frame"):
-            raise ValueError(
-                "--target does not apply to LIBSVM text, whose labels begin its lines."
-            )
-        if target is not None and model.task == "outliers" and model.preprocessor is not None:
-            cells, _ = Target.of(data, target).spellings()
-            if cells.max() > 1:
-                raise ValueError(f"--target {target!r} needs two values, to mark the outliers.")
-        return data
+        return map(self._checked, iter_data(path, **self.options(**options)))
 
     def options(self, **options: Any) -> dict[str, Any]:
         """These, with the user's own."""
@@ -69,27 +53,79 @@ class Reader:
         kinds = dict.fromkeys(self.text, "text") | options.get("kinds", {})
         return own | options | {"kinds": kinds or None}
 
-    def _checked(self, parts: Iterable["Data"]) -> Iterator["Data"]:
+    def _checked(self, data: "Data") -> "Data":
         from widemargin.recipe.columns import require_columns
 
-        for data in parts:
-            if self.text and not hasattr(data, "frame"):
-                raise ValueError("LIBSVM text has no named columns to read as --text.")
-            require_columns(self.text, getattr(data, "kinds", ()))
-            for remark in data.notes:
-                note(remark)
-            yield data
+        if self.text and not hasattr(data, "frame"):
+            raise ValueError("LIBSVM text has no named columns to read as --text.")
+        require_columns(self.text, getattr(data, "kinds", ()))
+        for remark in data.notes:
+            note(remark)
+        return data
 
 
-def reader_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options, and passes them to the command as one `reader`."""
+def with_usable_target(
+    pieces: Iterable["Data"], model: "TableModel", target: str | None
+) -> Iterator["Data"]:
+    """The pieces of a file to score on. A `target` that the user named must be of use."""
+    from widemargin.recipe.source import refuse_named_target
+    from widemargin.recipe.targets import Target
 
-    @wraps(command)
-    def with_reader(**arguments: Any) -> None:
-        reader = Reader(*(arguments.pop(each.name) for each in fields(Reader)))
-        command(reader=reader, **arguments)
+    marks: set[str] = set()
+    for data in pieces:
+        refuse_named_target(data, target)
+        if target is not None and model.task == "outliers" and model.preprocessor is not None:
+            cells, spellings = Target.of(data, target).spellings()
+            marks.update(spellings[: cells.max() + 1])
+            if len(marks) > 2:
+                raise ValueError(f"--target {target!r} needs two values, to mark the outliers.")
+        yield data
 
-    decorated: Callable[..., None] = with_reader
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+
+@dataclass(frozen=True)
+class Loader:
+    """A model's file, and how to run it."""
+
+    model_path: str
+    device: str
+    n_jobs: int | None
+    day_first: bool | None
+
+    def load(self, target: str | None = None) -> "TableModel":
+        model = load_table_model(self.model_path)
+        model.target = target or model.target
+        if self.day_first is not None:
+            for habits in model.source.get("dates", {}).values():
+                habits["day_first"] = self.day_first
+        model.run_on(self.device, self.n_jobs)
+        return model
+
+
+def load_table_model(path: str) -> "TableModel":
+    """The model in a file that `train` wrote, or an estimator saved from Python, dressed as one."""
+    from widemargin.recipe import TableModel
+    from widemargin.storage import load
+
+    return TableModel.around(load(path))
+
+
+def _bundled(kind: Any, name: str, options: list[Any]) -> Callable[[Any], Any]:
+    """Adds the options to a command, and passes them to it as one dataclass of this kind."""
+
+    def decorate(command: Callable[..., None]) -> Any:
+        @wraps(command)
+        def with_bundle(**arguments: Any) -> None:
+            bundle = kind(*(arguments.pop(each.name) for each in fields(kind)))
+            command(**arguments, **{name: bundle})
+
+        return reduce(lambda inner, option: option(inner), reversed(options), with_bundle)
+
+    return decorate
+
+
+reader_options = _bundled(Reader, "reader", _OPTIONS)
+loader_options = _bundled(Loader, "loader", [device_option, jobs_option, day_first_option])
+model_argument = click.argument("model_path", metavar="MODEL")
+target_option = click.option(
+    "--target", metavar="COLUMN", help="The true values.  [default: as in training]"
+)

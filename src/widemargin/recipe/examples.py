@@ -15,7 +15,13 @@ from widemargin.recipe.dates import as_dates, as_days, find_habits
 from widemargin.recipe.options import Recipe
 from widemargin.recipe.preprocess import as_compared
 from widemargin.recipe.scores import CLASSIFICATION, OUTLIERS, REGRESSION
-from widemargin.recipe.source import LABEL, is_dense, numbered_table, refuse_precomputed
+from widemargin.recipe.source import (
+    LABEL,
+    is_dense,
+    numbered_table,
+    refuse_named_target,
+    refuse_precomputed,
+)
 from widemargin.recipe.targets import Target, check_default, find_classes, guess_task
 from widemargin.runtime.arrays import Indices, take_rows
 from widemargin.tables import Data, Table
@@ -65,11 +71,8 @@ def gather(data: Data, recipe: Recipe) -> tuple[Examples, Reading]:
 def _read_target(data: Data, recipe: Recipe) -> tuple[Reading, NDArray[Any], Indices]:
     """Also gives the rows that have a target."""
     task, name, classes, notes = recipe.implied_task, recipe.target, None, []
+    refuse_named_target(data, name)
     if not isinstance(data, Table):
-        if name not in (None, LABEL):
-            raise ValueError(
-                "--target does not apply to LIBSVM text, whose labels begin its lines."
-            )
         name = None if task == OUTLIERS and data.labels is None else LABEL
     else:
         name = target_name(list(data.frame), recipe)

@@ -1,10 +1,12 @@
 """A trained model together with its preprocessing, and what training found out."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
@@ -14,10 +16,10 @@ from widemargin.recipe import scores
 from widemargin.recipe.preprocess import TablePreprocessor
 from widemargin.recipe.scores import CLASSIFICATION, METRICS, OUTLIERS, REGRESSION, Answers
 from widemargin.recipe.source import LABEL, line_up, line_up_bare
-from widemargin.recipe.targets import Target, match_classes
-from widemargin.runtime.arrays import Floats, count_rows, take_rows
+from widemargin.recipe.targets import Target, match_classes, outlier_marks
+from widemargin.runtime.arrays import Floats, count_rows
 from widemargin.solvers.outcome import Certificate
-from widemargin.tables import Data
+from widemargin.tables import Data, Table
 
 _PARAMETERS = ("kernel", "C", "nu", "alpha", "gamma", "epsilon", "degree", "coef0", "n_centers")
 _UNUSED = {"linear": ("gamma", "degree", "coef0"), "sigmoid": ("degree",), "poly": ()}
@@ -85,8 +87,11 @@ class TableModel:
     @property
     def machine(self) -> Any:
         """The estimator itself, within any search or pipeline."""
-        inner = getattr(self.estimator, "best_estimator_", self.estimator)
-        return inner[-1] if isinstance(inner, Pipeline) else inner
+        return self._chosen[-1] if isinstance(self._chosen, Pipeline) else self._chosen
+
+    @property
+    def _chosen(self) -> Any:
+        return getattr(self.estimator, "best_estimator_", self.estimator)
 
     @property
     def certificate_(self) -> Certificate | None:
@@ -190,25 +195,25 @@ class TableModel:
 
         For outlier detection, the rarer of two labels marks the outliers. Labels are optional.
         """
-        name = self.target or (LABEL if not hasattr(data, "frame") else None)
-        if self.task == OUTLIERS:
-            return _outlier_marks(data, name), np.ones(len(data), bool), []
-        if name is None:
-            raise ValueError("The model does not know its target's name. Give it with --target.")
-        target = Target.of(data, name)
-        if self.classes is None:
-            numbers = target.numbers()
-            return numbers, ~np.isnan(numbers), []
-        labels, codes = match_classes(target, self.classes)
-        return codes, codes >= 0, labels
+        return self._truth(self._targets(data))
 
-    def evaluate(self, data: Data) -> dict[str, Any]:
-        """The metrics of the task, the trivial `baseline`, and `per_class` and `confusion`."""
-        truth, is_known, labels = self.truth(data)
-        if not len(rows := np.flatnonzero(is_known)):
+    def evaluate(self, data: Data | Iterable[Data]) -> dict[str, Any]:
+        """The metrics of the task, the trivial `baseline`, and `per_class` and `confusion`.
+
+        Of the pieces from `iter_data`, only the targets and the predictions are kept.
+        """
+        targets, said, unseen = [], [], Counter[str]()
+        is_present: Any = False
+        for piece in [data] if isinstance(data, Data) else data:
+            targets.append(self._targets(piece))
+            X = self.transform(piece)
+            said.append(self.answer(X, np.empty(0)))
+            unseen += self.count_unseen(piece)
+            is_present |= self._support_among(X)
+        truth, is_known, labels = self._truth(pd.concat(targets, ignore_index=True))
+        if not is_known.any():
             raise ValueError(f"No row of the data has a {self.target!r} to compare with.")
-        X = self.transform(data)
-        answers = self.answer(take_rows(X, rows), truth[rows])
+        answers = Answers.joined(said)._replace(truth=truth).take(is_known)
         trivial = self.trivial
         if trivial is None:
             trivial = scores.trivial_answer(self.task, answers.truth)
@@ -218,9 +223,9 @@ class TableModel:
         return {
             "task": self.task,
             **summary,
-            "n_unlabelled": len(data) - len(rows),
-            "unseen": {name: count / len(data) for name, count in self.count_unseen(data).items()},
-            "is_training_data": self.task != OUTLIERS and self._was_trained_on(X),
+            "n_unlabelled": len(truth) - len(answers.truth),
+            "unseen": {name: count / len(truth) for name, count in unseen.items()},
+            "is_training_data": self.task != OUTLIERS and bool(np.mean(is_present) > 0.95),
         }
 
     def describe(self) -> dict[str, Any]:
@@ -247,18 +252,36 @@ class TableModel:
             "notes": self.notes,
         }
 
-    def _was_trained_on(self, X: Any) -> bool:
-        """To judge by nearly all support vectors being among these transformed rows."""
-        inner = getattr(self.estimator, "best_estimator_", self.estimator)
-        if isinstance(inner, Pipeline) and len(inner) > 1:
-            X = inner[:-1].transform(X)
+    def _targets(self, data: Data) -> pd.Series:
+        """Numbers to predict, or labels as the user spells them."""
+        name = self.target or (None if isinstance(data, Table) else LABEL)
+        has_labels = name in data.frame if isinstance(data, Table) else data.labels is not None
+        if self.task == OUTLIERS and not has_labels:
+            return pd.Series(np.zeros(len(data)))
+        if name is None:
+            raise ValueError("The model does not know its target's name. Give it with --target.")
+        target = Target.of(data, name)
+        return pd.Series(target.numbers()) if self.task == REGRESSION else target.texts()
+
+    def _truth(self, targets: pd.Series) -> tuple[NDArray[Any], NDArray[np.bool_], list[Any]]:
+        if self.task == OUTLIERS:
+            return outlier_marks(targets), np.ones(len(targets), bool), []
+        if self.classes is None:
+            return targets.to_numpy(), targets.notna().to_numpy(), []
+        labels, codes = match_classes(targets, self.classes)
+        return codes, codes >= 0, labels
+
+    def _support_among(self, X: Any) -> Any:
+        """Whether each support vector is one of these transformed rows, as all are in training."""
+        if isinstance(self._chosen, Pipeline) and len(self._chosen) > 1:
+            X = self._chosen[:-1].transform(X)
         kept = getattr(self.machine, "support_vectors_", getattr(self.machine, "X_fit_", None))
         if kept is None or not kept.shape[0] or kept.shape[1] != X.shape[1]:
             return False
         direction = np.random.default_rng(0).normal(size=X.shape[1])
         # In float32, rows that differ only by rounding have the same fingerprint.
         wanted, present = (np.asarray(each @ direction, np.float32) for each in (kept, X))
-        return bool(np.isin(wanted, present).mean() > 0.95)
+        return np.isin(wanted, present)
 
     def _codes(self, X: Any) -> NDArray[Any]:
         if self.follows_margins:
@@ -282,12 +305,3 @@ SEARCH_ATTRIBUTES = ("cv_results_", "best_params_", "best_index_")
 
 def _plain(value: Any) -> Any:
     return value if isinstance(value, int | float | str | np.generic) else repr(value)
-
-
-def _outlier_marks(data: Data, name: str | None) -> NDArray[Any]:
-    has_labels = name in data.frame if hasattr(data, "frame") else data.labels is not None
-    if name is not None and has_labels:
-        cells, _ = Target.of(data, name).spellings()
-        if len(counts := np.bincount(cells)) == 2:
-            return (cells == counts.argmin()).astype(np.intp)
-    return np.zeros(len(data), np.intp)

@@ -1,6 +1,7 @@
 """Scores of predictions, as plain data."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,10 @@ class Answers(NamedTuple):
     truth: NDArray[Any]
     predicted: NDArray[Any]
     margins: Floats  # rise with the odds of the second of two classes, or of an outlier; else NaN
+
+    @classmethod
+    def joined(cls, parts: Iterable["Answers"]) -> "Answers":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, rows: Any) -> "Answers":
         return Answers(*(each[rows] for each in self))

@@ -29,6 +29,11 @@ def refuse_precomputed(data: Data) -> None:
         )
 
 
+def refuse_named_target(data: Data, target: str | None) -> None:
+    if isinstance(data, SparseRows) and target not in (None, LABEL):
+        raise ValueError("--target does not apply to LIBSVM text, whose labels begin its lines.")
+
+
 def numbered_table(X: Any, zero_based: bool, names: list[str] | None = None) -> pd.DataFrame:
     """Columns named by their indices in the file. Those that it never mentions are zero."""
     first = 0 if zero_based else 1

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from widemargin.recipe.cells import Place, as_numbers, factorise, fold_case, match, spell
+from widemargin.recipe.cells import as_numbers, factorise, fold_case, match, spell
 from widemargin.recipe.columns import IDENTIFIER, RUNNING_NUMBER, judge, listing, require_columns
 from widemargin.recipe.scores import CLASSIFICATION, REGRESSION
 from widemargin.runtime.arrays import Floats, Indices
@@ -38,15 +38,21 @@ class Target(NamedTuple):
         return bool(self.values.dtype.kind in "fiu")
 
     def numbers(self) -> Floats:
-        place: Place = self.data.place
-        return as_numbers(self.values, place)
+        return as_numbers(self.values, self.data.place)
+
+    def texts(self) -> pd.Series:
+        """In the user's own spelling, if the file is a table."""
+        return self.data.text(self.name) if isinstance(self.data, Table) else self.values
 
     def spellings(self) -> tuple[Indices, list[str]]:
-        """As `factorise`, in the user's own text. A "?" is a gap, unless signs are the labels."""
-        texts = self.data.text(self.name) if isinstance(self.data, Table) else self.values
-        cells, spellings = factorise(texts)
-        signs = [text for text in spellings[:-1] if not any(map(str.isalnum, text))]
-        return factorise(texts.mask(texts == "?")) if signs == ["?"] else (cells, spellings)
+        return _factorise_labels(self.texts())
+
+
+def _factorise_labels(texts: pd.Series) -> tuple[Indices, list[str]]:
+    """As `factorise`. A "?" is a gap, unless signs are the labels."""
+    cells, spellings = factorise(texts)
+    signs = [text for text in spellings[:-1] if not any(map(str.isalnum, text))]
+    return factorise(texts.mask(texts == "?")) if signs == ["?"] else (cells, spellings)
 
 
 def check_default(target: Target) -> None:
@@ -112,20 +118,27 @@ def _check_classes(target: Target, labels: list[str], n_rows: int) -> None:
         )
 
 
-def match_classes(target: Target, classes: NDArray[Any]) -> tuple[list[Any], Indices]:
+def match_classes(texts: pd.Series, classes: NDArray[Any]) -> tuple[list[Any], Indices]:
     """Codes among `classes` followed by the labels that are new, or −1 for a gap."""
-    cells, spellings = target.spellings()
+    cells, spellings = _factorise_labels(texts)
     labels = classes.tolist()
     codes = match(spellings[:-1], list(map(spell, labels))).tolist()
     strangers = [text for text, code in zip(spellings, codes, strict=False) if code < 0]
     if strangers and (len(strangers) == len(codes) or len(strangers) > MOST_CLASSES):
         raise ValueError(
-            f"The labels in {target.name!r}, such as {listing(strangers[:3])}, are not the model's "
+            f"The labels in {texts.name!r}, such as {listing(strangers[:3])}, are not the model's "
             f"classes, which are {listing(labels)}."
         )
     fresh = iter(range(len(labels), len(labels) + len(strangers)))
     known = [next(fresh) if code < 0 else code for code in codes]
     return labels + strangers, np.array([*known, -1], dtype=np.intp)[cells]
+
+
+def outlier_marks(texts: pd.Series) -> Indices:
+    """1 for the rarer of two labels. With any other number of labels, no row is marked."""
+    cells, _ = _factorise_labels(texts)
+    counts = np.bincount(cells)
+    return ((cells == counts.argmin()) & (len(counts) == 2)).astype(np.intp)
 
 
 def rare_class(codes: Indices) -> int | None:

@@ -157,10 +157,8 @@ def _try(model: TableModel, examples: Examples, rows: Indices) -> Trial:
 
 def _summarise(learner: Learner, trials: list[Trial], is_nested: bool) -> dict[str, Any]:
     task, classes, metric = learner.reading.task, learner.reading.classes, learner.metric
-    answers, trivial = (
-        Answers(*map(np.concatenate, zip(*parts, strict=True)))
-        for parts in ([trial.answers for trial in trials], [trial.trivial for trial in trials])
-    )
+    answers = Answers.joined(trial.answers for trial in trials)
+    trivial = Answers.joined(trial.trivial for trial in trials)
     layout = learner.examples.layout.take(np.concatenate([trial.rows for trial in trials]))
     if layout.times is None:
         blocks = folds.deal(layout, _N_BLOCKS, learner.recipe.seed + 2)
