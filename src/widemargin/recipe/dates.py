@@ -1,11 +1,14 @@
 """Dates and times as people write them. Each cell is read by itself, so no row sets the format."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types
 
 from widemargin.recipe.cells import Place, refuse_cells
@@ -21,14 +24,15 @@ _MONTH_OF = {
     for number, name in enumerate(_MONTHS.split(), 1)
     for length in (3, 4, None)
 }
-_STAMP = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<day>[^:]*?)"
+_ISO = r"^\d{4}-\d\d(-\d\d([ T]\d\d[-+:.\dZ]*)?)?$"
+_STAMP = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<day>[^:]*?)"
     r"(?:(?:^|t|,? +)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:(?P<half>[ap])m)?"
-    r" ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d:?\d\d)?)?"
+    r" ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d:?\d\d)?)?$"
 )
 # With a short year, 1.2.10 is more likely a version.
 _YEAR_LAST = r"\d\d?[-/]\d\d?[-/](?:\d\d){1,2}|\d\d\.\d\d\.\d\d|\d\d?[. ] ?\d\d?[. ] ?\d{4}"
-_LONGEST, _SAMPLE = 60, 50
+_LONGEST, _SAMPLE = 40, 50
 _CHOICE = "--day-first or --month-first"
 
 
@@ -39,8 +43,8 @@ def find_habits(column: pd.Series, day_first: bool | None = None) -> Habits | No
     if types.is_numeric_dtype(column):
         return None
     cells = column.dropna().astype("string")
-    sample = cells.iloc[:: max(1, len(cells) // _SAMPLE)].tolist()
-    if not any(_as_iso(text, True) for text in sample):
+    sample = pa.array(cells.iloc[:: max(1, len(cells) // _SAMPLE)].tolist(), pa.string())
+    if _as_iso(sample)(True).null_count == len(sample):
         return None
     cells = cells.drop_duplicates()
     is_word = ~cells.str.contains("[1-9]|^0?0:00").to_numpy(bool)  # such as unknown, or 0000-00-00
@@ -80,10 +84,20 @@ def as_days(column: pd.Series) -> Floats:
 
 def _readings(cells: pd.Series, day_first: bool | None) -> dict[bool | None, pd.Series]:
     """The dates under each value of `day_first` that is in question."""
-    if not cells.str.match(f"(?:[A-Za-z]+\\.?,? )?(?:{_YEAR_LAST})").any():
-        return {None: _parse(cells, True)}
-    orders = [True, False] if day_first is None else [day_first]
-    return {order: _parse(cells, order) for order in orders}
+    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    texts = pa.chunked_array(pa.array(distinct)).combine_chunks().cast(pa.string())
+    is_other = pc.invert(pc.match_substring_regex(texts, _ISO).fill_null(True))
+    others = texts.filter(is_other)
+    as_iso = _as_iso(others)
+
+    def parse(order: bool) -> pd.Series:
+        iso = pc.replace_with_mask(texts, is_other, as_iso(order)).to_numpy(zero_copy_only=False)
+        stamps = pd.to_datetime(iso, format="ISO8601", errors="coerce", utc=True, cache=False)
+        return pd.Series(stamps.as_unit("us").take(codes), cells.index, name=cells.name)
+
+    if not pc.match_substring_regex(others, f"^(?:[A-Za-z]+\\.?,? )?(?:{_YEAR_LAST})").true_count:
+        return {None: parse(True)}
+    return {order: parse(order) for order in ([True, False] if day_first is None else [day_first])}
 
 
 def _order(
@@ -103,29 +117,36 @@ def _order(
     )
 
 
-def _parse(cells: pd.Series, day_first: bool) -> pd.Series:
-    is_iso = cells.str.fullmatch(r"\d{4}-\d\d(-\d\d([ T]\d\d[-+:.\dZ]*)?)?").fillna(True)
-    if not is_iso.all():
-        others = cells[~is_iso].unique().tolist()
-        rewritten = cells.map({text: _as_iso(text, day_first) for text in others})
-        cells = cells.where(is_iso, rewritten.astype("string").array)
-    return pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
+def _as_iso(texts: pa.Array) -> Callable[[bool], pa.Array]:
+    """The texts in ISO form, given whether the day comes first.
+
+    Null for what has not the shape of a date. Whether there is such a day is left open.
+    """
+    day, hour, rest, half, zone = pc.extract_regex(pc.utf8_lower(texts), _STAMP).flatten()
+    day = pc.if_else(pc.and_(pc.equal(day, ""), pc.not_equal(hour, "")), "1970-01-01", day)
+    hour = _map(_iso_hour, pc.binary_join_element_wise(hour, half, ""))
+    return lambda day_first: pc.binary_join_element_wise(
+        _map(partial(_iso_day, day_first=day_first), day), hour, rest, zone, ""
+    )
 
 
-def _as_iso(text: str, day_first: bool) -> str | None:
-    """None unless it has the shape of a date. Whether there is such a day is left open."""
-    if len(text) > _LONGEST or not (found := _STAMP.fullmatch(text.lower())):
-        return None
-    day, hour, rest, half, zone = found.groups()
-    day = "1970-01-01" if hour and not day else _iso_day(day, day_first)
-    if day is None or hour is None:
-        return day
-    hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
-    return f"{day}T{hours:02}{rest}{zone or ''}"
+def _map(function: Callable[[str], str | None], texts: pa.Array) -> pa.Array:
+    """Days and hours recur far more than whole stamps do, so Python sees few of them."""
+    encoded = texts.dictionary_encode()
+    results = pa.array(map(function, encoded.dictionary.to_pylist()), pa.string())
+    return results.take(encoded.indices)
+
+
+def _iso_hour(text: str) -> str:
+    """From 13 or 1p, to T13."""
+    hour = text.rstrip("ap")
+    return text and f"T{int(hour) if hour == text else int(hour) % 12 + 12 * ('p' in text):02}"
 
 
 @lru_cache(2**16)
 def _iso_day(text: str, day_first: bool) -> str | None:
+    if len(text) > _LONGEST:
+        return None
     parts = re.findall(r"[^\W\d]+|\d+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text))
     numbers = [part for part in parts if part.isdecimal()]
     words = [part for part in parts if not part.isdecimal()]
