@@ -56,6 +56,7 @@ def _fits() -> list[tuple[Any, Any, Any]]:
         (SVR(n_centers=20), tall, tall[:, 0] + rng.normal(size=len(tall))),
         (SVC(tol=1e-9, C=10, cache_size=30), wide, wide[:, 0] > 0),
         (KernelRidge(kernel="rbf", cache_size=20), wide, wide[:, 0]),
+        (KernelRidge(kernel="rbf"), wide[:600], wide[:600, 0]),
     ]
     for X in (dense, sparse):
         fits += [

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, NamedTuple, NoReturn
 
@@ -36,7 +37,7 @@ def array(dtype: type, *ranks: int) -> Rule:
         lambda value: (
             isinstance(value, np.ndarray)
             and not isinstance(value, np.ma.MaskedArray)
-            and np.issubdtype(value.dtype, dtype)
+            and issubclass(value.dtype.type, dtype)
             and value.ndim in ranks
         ),
         f"a {' or '.join(map(str, ranks))}-dimensional array of {dtype.__name__}",
@@ -102,7 +103,7 @@ class Record:
         """Its parameters and its fields. What could not be read again is never written."""
         found = {
             name: getattr(value, attribute)
-            for name, attribute in self._attributes().items()
+            for name, attribute in self._attributes.items()
             if self._has(value, attribute)
         }
         if found:
@@ -119,28 +120,29 @@ class Record:
     def _has(self, value: Any, attribute: str) -> bool:
         return hasattr(value, attribute)
 
+    @cached_property
     def _specs(self) -> dict[str, Field]:
         return {
             name: spec if isinstance(spec, Field) else Field(spec)
             for name, spec in self.fields.items()
         }
 
+    @cached_property
     def _attributes(self) -> dict[str, str]:
-        return {name: spec.attribute or name for name, spec in self._specs().items()}
+        return {name: spec.attribute or name for name, spec in self._specs.items()}
 
     def _by_attribute(self, fields: dict[str, Any]) -> dict[str, Any]:
         self._check_fields(fields)
-        attributes = self._attributes()
-        return {attributes[name]: value for name, value in fields.items()}
+        return {self._attributes[name]: value for name, value in fields.items()}
 
     def _check_fields(self, fields: dict[str, Any]) -> None:
         if strangers := sorted(fields.keys() - self.fields.keys()):
             raise unknown(f"the field {strangers[0][:60]!r} of {self.name}")
-        for name, (rule, _, is_optional) in self._specs().items():
-            if name in fields:
-                require(rule.holds(fields[name]), f"{name} of {self.name} is not {rule.wording}")
-            else:
+        for name, (rule, _, is_optional) in self._specs.items():
+            if name not in fields:
                 require(is_optional, f"{self.name} lacks {name}")
+            elif not rule.holds(fields[name]):
+                raise ValueError(f"{name} of {self.name} is not {rule.wording}")
 
 
 @dataclass(frozen=True)
@@ -148,17 +150,22 @@ class Estimator(Record):
     """An object with scikit-learn's conventions: parameters and, once fitted, fields."""
 
     def split(self, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        return value.get_params(deep=False), super().split(value)[1]
+        return {name: getattr(value, name) for name in self._parameters}, super().split(value)[1]
 
     def join(self, parameters: dict[str, Any], fields: dict[str, Any]) -> Any:
         """A parameter that is younger than the file takes its default."""
-        if strangers := sorted(parameters.keys() - inspect.signature(self.kind).parameters.keys()):
+        if strangers := sorted(parameters.keys() - self._parameters):
             raise unknown(f"the parameter {strangers[0][:60]!r} of {self.name}")
         value = self.kind(**parameters)
         if fields:
             vars(value).update(self._by_attribute(fields))
             self.check(value)
         return value
+
+    @cached_property
+    def _parameters(self) -> list[str]:
+        """As `get_params` has them. Looking them up takes longer than reading a small model."""
+        return sorted(inspect.signature(self.kind).parameters)
 
     def _has(self, value: Any, attribute: str) -> bool:
         return attribute in vars(value)  # not the properties, which are derived

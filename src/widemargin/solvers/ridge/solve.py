@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.gram.base import FLOAT32, FLOAT64, Gram, Grams
-from widemargin.runtime.arrays import Floats, spans
+from widemargin.runtime.arrays import Floats, Indices, spans
 from widemargin.runtime.monitor import Monitor
 from widemargin.solvers.outcome import Certificate, Stop, certify
 from widemargin.solvers.ridge.inverse import Inverse
+from widemargin.solvers.ridge.kept import kept_if_costly
 from widemargin.solvers.ridge.panels import jitter
 from widemargin.solvers.ridge.product import Product
 from widemargin.solvers.ridge.search import Directions
@@ -54,6 +55,7 @@ def solve(
 
     `guesses` are coefficients to start from, where they are better than none.
     """
+    grams = kept_if_costly(grams, system.rows, settings.memory)
     solver = _Solver(system, grams, settings, len(targets))
     levels = system.levels(targets)
     solutions = []
@@ -160,19 +162,27 @@ class _Solver:
         """Search for as long as rounding allows, recompute the residual in float64, and repeat."""
         system, tol = self._system, self._settings.tol
         vectors, residuals = np.zeros(sides.shape), sides.copy()
-        lengths, steps = norms(sides), 0
-        if self._inverse.is_exact and self._gram is self._exact:
-            starts, steps = self._inverse.solve(sides), 1
-        elif system.alpha < _SAFE_ALPHA * self._sizes.sum():
-            starts = (
-                None  # without a penalty, it could keep a part that the shortest solution lacks
-            )
-        if starts is not None and starts.any():
-            starts = system.project(starts)
-            checked = sides - self._check(starts)
-            helps = norms(system.project(checked)) < lengths
-            vectors[helps], residuals[helps] = starts[helps], checked[helps]
-        left = norms(system.project(residuals))
+        lengths, left, steps = norms(sides), norms(system.project(sides)), 0
+
+        def take_if_better(active: Indices, trials: Floats) -> Floats:
+            """Return the share of each residual that the trial leaves."""
+            checked = sides[active] - self._check(trials)
+            found = norms(system.project(checked))
+            gains = found / np.maximum(left[active], 1e-300)
+            better = active[is_better := gains < 1]
+            vectors[better], residuals[better] = trials[is_better], checked[is_better]
+            left[better] = found[is_better]
+            return gains
+
+        is_direct = self._inverse.is_exact and self._gram is self._exact
+        if is_direct:
+            steps = 1
+            take_if_better(np.arange(len(sides)), self._inverse.solve(sides))
+        # Without a penalty, a start could keep a part that the shortest solution lacks.
+        elif (
+            starts is not None and starts.any() and system.alpha >= _SAFE_ALPHA * self._sizes.sum()
+        ):
+            take_if_better(np.arange(len(sides)), system.project(starts))
         self._directions.clear()
         while True:
             goals = tol * lengths
@@ -183,14 +193,13 @@ class _Solver:
             if steps and self._settings.monitor.out_of_time():
                 return _Found(vectors, residuals, steps, Stop.TIME_LIMIT)
             remaining = system.project(residuals[active])
+            if is_direct and steps == 1:  # one plain correction is usually all that it needs
+                steps = 2
+                take_if_better(active, vectors[active] + self._inverse.solve(remaining))
+                continue
             moves, taken = self._search(remaining, _AIM * goals[active], lengths[active])
             steps += taken
-            trials = system.project(vectors[active] + moves)
-            checked = sides[active] - self._check(trials)
-            gains = norms(system.project(checked)) / left[active]
-            better = active[gains < 1]
-            vectors[better], residuals[better] = trials[gains < 1], checked[gains < 1]
-            left[better] *= gains[gains < 1]
+            gains = take_if_better(active, system.project(vectors[active] + moves))
             if self._settings.monitor.out_of_time() or (left <= goals).all():
                 continue
             if not self._directions.has_room(len(active)):
