@@ -31,6 +31,7 @@ from widemargin.gram.sharded import sharded_grams
 from widemargin.rows import aligned
 from widemargin.rows.cluster import ClusterShards
 from widemargin.rows.survey import survey
+from widemargin.runtime.arrays import to_dense
 from widemargin.runtime.team import Team
 
 dask = pytest.importorskip("dask")
@@ -235,14 +236,18 @@ def test_an_exact_fit_never_fetches_most_of_the_rows(client, messages):
     assert max(size for function, size in messages if function == "take_rows") < X.nbytes / 3
 
 
-def test_the_driver_holds_the_support_vectors_once(client):
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_the_driver_holds_the_support_vectors_once(client, form):
     X = da.random.default_rng(0).normal(size=(8000, 1000), chunks=(1000, 1000))
-    model = OneClassSVM(nu=0.75).fit(X[:3000])  # so that nothing is left to import or compile
+    rows = X.map_blocks(form, meta=form(np.empty((0, 0))))
+    model = OneClassSVM(nu=0.75, tol=1).fit(rows[:500])  # leaves nothing to import or compile
     tracemalloc.start()
-    model.fit(X)
+    model.fit(rows)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 40e6 < model.support_vectors_.nbytes < peak < 1.5 * model.support_vectors_.nbytes
+    size = dask.sizeof.sizeof(model.support_vectors_)
+    assert 40e6 < size < peak < 1.5 * size
+    assert np.array_equal(to_dense(model.support_vectors_), X.compute()[model.support_])
 
 
 @pytest.mark.parametrize(

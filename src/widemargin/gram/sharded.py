@@ -42,7 +42,7 @@ def sharded_grams(
     exact = ShardedGram(partial(build, dtype=FLOAT64), FLOAT64, shards, team)
     if not all(shards.collect(_has_twin, shards.blocks, formula, summary, centred)):
         return Grams(exact, exact)
-    if isinstance(formula, Term) and summary and summary.peaks is None:
+    if isinstance(formula, Term) and summary:
         layout = choose_layout(summary, centred or formula.measure not in (DOT, CHI2_DISTANCE))
         if layout.places is None:  # dense rows travel packed, at half the size
             shards = shards.transformed(partial(_in_float32, layout))

@@ -7,7 +7,7 @@ import asyncio
 import itertools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import dask
@@ -105,12 +105,13 @@ class ClusterShards(Shards):
         return self._submit(_first, [value])
 
     def __getitem__(self, rows: Indices) -> Matrix:
-        batches = spans(len(rows), self._rows_per_message)
+        """Many rows, such as the support vectors, come in batches and are never held twice."""
+        batches, shape = spans(len(rows), self._rows_per_message), (len(rows), self.shape[1])
         if len(batches) < 2:
             return self._take(rows)
         if sp.issparse(empty := self._take(rows[:0])):
-            return stack_rows([self._take(rows[batch]) for batch in batches])
-        taken = np.empty((len(rows), self.shape[1]), empty.dtype)
+            return _appended((self._take(rows[batch]) for batch in batches), shape, empty.dtype)
+        taken = np.empty(shape, empty.dtype)
         for batch in batches:
             taken[batch] = self._take(rows[batch])
         return taken
@@ -161,6 +162,18 @@ async def _answer(calls: list[_Call], homes: list[str], dask_worker: Any) -> dic
         if homes[shard] == dask_worker.address and all(key in held for key in call.keys)
     }
     return dict(zip(running, await asyncio.gather(*running.values()), strict=True))
+
+
+def _appended(batches: Iterable[Matrix], shape: tuple[int, int], dtype: Any) -> Matrix:
+    """Sparse rows, stacked in arrays that grow in place."""
+    data, indices, counts = np.empty(0, dtype), np.empty(0, np.int32), [np.zeros(1, np.intp)]
+    for batch in batches:
+        for whole, part in ((data, batch.data), (indices, batch.indices)):
+            whole.resize(len(whole) + len(part), refcheck=False)
+            whole[len(whole) - len(part) :] = part
+        counts.append(np.diff(batch.indptr))
+    indptr = np.concatenate(counts).cumsum(dtype=sp.get_index_dtype(maxval=len(data)))
+    return sp.csr_array((data, indices, indptr), shape)
 
 
 def _size(X: Matrix) -> tuple[int, int, int]:
