@@ -26,7 +26,7 @@ import widemargin
 FORMS = ("dense", "sparse", "DataFrame")
 _PEERS = [name for name in ("sklearn", "sklearnex") if importlib.util.find_spec(name)]
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PATIENCE, _LEAST_PATIENCE = 3, 0.5  # a peer is given up at this multiple of our time, in seconds
+_PATIENCE, _LEAST_PATIENCE = 3, 0.1  # a peer is given up at this multiple of our time, in seconds
 _MOST_FITTED = 3000  # rows, for a model that is only going to be used
 _MOST_STORED = 20_000  # rows; beyond this, the peer's kernel matrix would not fit in memory
 _COSTS, _GAMMAS = [0.3, 3], [0.02, 0.1]
@@ -156,6 +156,7 @@ def ratio(*cell):
 @click.option("--form", "forms", multiple=True, default=FORMS, type=click.Choice(FORMS))
 @click.option("--action", "actions", multiple=True, help="Time only this action.")
 def main(names, sizes, forms, actions):
+    warnings.simplefilter("ignore")  # the perceptron says that it has made its last pass
     _PROCESSES.set_forkserver_preload([f"{peer}.svm" for peer in _PEERS])
     click.echo(f"| {' / '.join(forms)} |" + "".join(f" {size:,} rows |" for size in sizes))
     click.echo("|---" * (len(sizes) + 1) + "|")
