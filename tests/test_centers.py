@@ -16,7 +16,7 @@ from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from widemargin import SVC, SVR, KernelRidge, NuSVR, OneClassSVM, kernels
+from widemargin import SVC, SVR, KernelRidge, NuSVR, OneClassSVM, checks, kernels
 from widemargin.runtime import monitor
 from widemargin.solvers.linear import pilot
 from widemargin.storage import load, save
@@ -270,6 +270,32 @@ def test_the_features_of_a_memory_map_are_never_stored(tmp_path):
     assert peak < 200_000 * 200 * 8 / 3
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bool", "uint32", "uint64", ">f4", ">f8"])
+def test_a_memory_map_of_any_real_type_is_not_copied(dtype, tmp_path, monkeypatch):
+    monkeypatch.setattr(checks, "_LARGE_INPUT", 0)
+    X = np.random.default_rng(0).integers(0, 3, size=(80_000, 50)).astype(dtype)
+    y, plain = X[:, 0] > X[:, 1], X.astype(float)
+    np.save(tmp_path / "X.npy", X)
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    for model in SVC(n_centers=20, n_jobs=1), KernelRidge(kernel="rbf", n_centers=20, n_jobs=1):
+        expected = outputs(clone(model).fit(plain, y), plain)
+        tracemalloc.start()
+        found = outputs(model.fit(mapped, y), mapped)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < plain.nbytes
+        assert np.array_equal(found, expected)
+
+
+def test_large_half_precision_rows_do_not_overflow_the_cosine_kernel(monkeypatch):
+    monkeypatch.setattr(checks, "_LARGE_INPUT", 0)
+    X, y, _ = sample(300)
+    X, model = (1e4 * X).astype(np.float16), KernelRidge(kernel="cosine", n_centers=9)
+    assert np.allclose(
+        model.fit(X, y).predict(X), model.fit(X.astype(float), y).predict(X.astype(float))
+    )
+
+
 def test_a_start_from_an_exact_sample_leads_to_the_same_optimum(monkeypatch):
     X, y, _ = sample(6000)
     model = SVC(n_centers=200)
@@ -345,18 +371,3 @@ def test_an_indefinite_kernel_is_refused(model):
     X = np.random.default_rng(0).random((300, 4))
     with pytest.raises(ValueError, match="indefinite"):
         model.set_params(n_centers=50).fit(X, X[:, 0] > 0.5)
-
-
-@pytest.mark.parametrize(
-    "model", [SVC(kernel="linear"), SVC(kernel="poly"), KernelRidge()], ids=str
-)
-@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
-def test_no_column_is_lost_in_silence(model, form):
-    X = np.random.default_rng(0).normal(size=(600, 5))
-    y, model = X[:, 1] > X[:, 2], clone(model).set_params(n_centers=50, gamma=1)
-    for far in X + 1e6, X * [1e3, 1, 1, 1, 1] + [5e5, 0, 0, 0, 0]:
-        if model.kernel == "linear" or far[0, 1] > 1e5:
-            with pytest.raises(ValueError, match="Centre and scale"):
-                model.fit(form(far), y)
-    if model.kernel == "linear":  # large values alone, or a repeated column, lose nothing
-        assert model.fit(form(100 * np.c_[X, X[:, 0]]), y).certificate_.n_centers == 5

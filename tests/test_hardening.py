@@ -27,16 +27,13 @@ import widemargin as wm
 
 SEEDS = range(*map(int, os.environ.get("WIDEMARGIN_PROBLEMS", "136").split(":")))
 PATIENCE = 120  # seconds, far beyond what a fit and its compilation take
-# Many classes far from the origin, under a linear kernel with n_centers. This is cut short, and its
-# certificate must still be true.
-KNOWN_TO_BE_SLOW = {2326}
 REFUSALS = "nu is infeasible|trivial w = 0|not separable|got 1 class|one class|is indefinite"
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_problem(seed):
-    problem, is_slow = problem_of(seed), seed in KNOWN_TO_BE_SLOW
-    problem.model.set_params(time_limit=2 if is_slow else PATIENCE)
+    problem = problem_of(seed)
+    problem.model.set_params(time_limit=PATIENCE)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
         warnings.filterwarnings("ignore", ".*trivial w = 0")
@@ -46,7 +43,7 @@ def test_random_problem(seed):
             if re.search(REFUSALS, str(error)):
                 return
             raise
-    assert is_slow or not any("time_limit" in str(each.message) for each in caught)
+    assert not any("time_limit" in str(each.message) for each in caught)
     audit(model, problem)
     assert caught or isinstance(model, wm.Perceptron) or model.certificate_.converged
 

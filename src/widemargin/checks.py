@@ -17,7 +17,7 @@ from widemargin.runtime.arrays import Floats, Matrix
 ROW_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64, "order": "C"}
 LARGEST_SIZE = 1e75  # the solvers square products of these
 _SMALL_INPUT, _LARGE_INPUT = 2**18, 2**23  # values
-_PLAIN_TYPES = [np.float64, np.float32, np.uint8, np.int8, np.uint16, np.int16, np.int32, np.int64]
+_REAL_TYPES = [np.dtype(order + code) for code in "dfe?bBhHiIqQ" for order in "=<>"]
 
 
 class Rule(NamedTuple):
@@ -76,7 +76,7 @@ def lean_row_format(X: Any) -> dict[str, Any]:
     """`ROW_FORMAT`, except that large dense input keeps its type and order, and is not copied."""
     if sp.issparse(X) or math.prod(getattr(X, "shape", ())) <= _LARGE_INPUT:
         return ROW_FORMAT
-    return {"dtype": _PLAIN_TYPES}
+    return {"dtype": _REAL_TYPES}
 
 
 def is_plain(array: Any, ndim: int) -> bool:

@@ -10,7 +10,7 @@ from widemargin.estimators.calibration import N_FOLDS, deal_folds, prior_counts
 from widemargin.estimators.labels import Labels
 from widemargin.rows.shards import Pieces
 from widemargin.runtime.arrays import Floats, Indices, even_sample, sums_by
-from widemargin.solvers.linear.features import NystromFeatures
+from widemargin.solvers.linear.features import Features
 from widemargin.solvers.platt import fit_sigmoid
 
 _ENOUGH_HELD_OUT = 5000  # rows of each class, for a sigmoid's two parameters
@@ -23,7 +23,7 @@ def costs_among(wanted: Sequence[int], codes: Indices, costs: Floats) -> Floats:
 class Folds:
     """Platt's sigmoid, from as many held-out folds as it takes to see enough of each class."""
 
-    def __init__(self, features: NystromFeatures, labels: Labels, random_state: Any) -> None:
+    def __init__(self, features: Features, labels: Labels, random_state: Any) -> None:
         self._features, self._shards, self._labels = features, features.shards, labels
         kept = np.flatnonzero(labels.weights)
         order = kept[deal_folds(labels.codes[kept], random_state)]
@@ -52,8 +52,7 @@ class Folds:
             others = [each for each in range(N_FOLDS) if each != fold or rarest == 1]
             theta = solve(self._shards.map(costs_among, others, self._dealt, costs))
             rows.append(np.concatenate(held))
-            operator = self._features.centers.operator(self._shards[rows[-1]], self._features.team)
-            decisions.append(operator.times(self._features.coefficients(theta[:-1])) + theta[-1])
+            decisions.append(self._features.outputs_at(rows[-1], theta))
         seen = np.concatenate(rows)
         is_first = self._labels.codes[seen] == pair[0]
         # Each class's sample stands for all of its weight.

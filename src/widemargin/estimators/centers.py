@@ -1,8 +1,8 @@
-"""Fits with `n_centers`: choosing the centres, posing the reduced problems, keeping the answer."""
+"""SVMs with `n_centers`: posing the reduced problems, and keeping the answer."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,19 +13,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from widemargin import checks, formulas
+from widemargin import checks
 from widemargin.estimators.calibration import N_FOLDS
 from widemargin.estimators.center_folds import Folds, costs_among
 from widemargin.estimators.common import as_configured, check_costs, warn, warn_if_stopped
-from widemargin.estimators.expansion import Expansion, Part
-from widemargin.estimators.kernel_choice import check_size, is_convex, settle_formula
 from widemargin.estimators.labels import Labels
-from widemargin.gram.centers import Centers, loses_columns, some_of
-from widemargin.gram.pivots import choose_centers
-from widemargin.kernels.values import GammaResolver
-from widemargin.rows.lottery import draw_rows
-from widemargin.rows.shards import LocalShards, Pieces, Shards
-from widemargin.runtime.arrays import Floats, Indices, sums_by
+from widemargin.estimators.reduction import Reduction, reduce_kernel
+from widemargin.rows.shards import LocalShards, Pieces
+from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
@@ -35,79 +30,14 @@ from widemargin.solvers.linear.features import NystromFeatures
 from widemargin.solvers.linear.pilot import pilot_margin
 from widemargin.solvers.linear.problems import Budget, Formulation, Loss
 from widemargin.solvers.linear.streamed import outputs_of, solve_streamed
-from widemargin.solvers.outcome import Certificate, Stop, worst_of
+from widemargin.solvers.outcome import Certificate, Stop
 
 N_CENTERS = checks.number(lambda count: count > 0, "a positive integer", Integral) | checks.NONE
 
-_MOST_CENTERS = 10_000
-_CANDIDATES_PER_CENTER, _LEAST_CANDIDATES = 2, 1000
 _GAP_PER_TOL = 0.1  # about what an exact fit leaves at the same tol
 _ROUNDING = 3e-8  # of a one-class offset; it keeps the rows on the boundary inside
 _FOLD_GAP = 0.01
 _PAIRS_AT_ONCE = 4  # each holds a working set
-
-
-class Reduction(NamedTuple):
-    features: NystromFeatures
-    support: Indices  # the centres' rows in X
-
-    def expansion(self, coefficients: Floats, intercepts: Floats) -> Expansion:
-        """It tolerates no rounding: the coefficients are large, and cancel in the outputs."""
-        formula, vectors = self.features.centers.formula, self.features.centers.vectors
-        if formula == formulas.LINEAR:
-            return Expansion(
-                formula, np.ascontiguousarray(coefficients @ vectors), [], intercepts, 0
-            )
-        everyone, outputs = np.arange(len(self.support)), np.arange(len(coefficients))
-        part = Part(everyone, np.ascontiguousarray(coefficients), outputs)
-        return Expansion(formula, vectors, [part], intercepts, tolerance=0.0)
-
-    def certificate(self, certificates: Sequence[Certificate]) -> Certificate:
-        return replace(worst_of(certificates), n_centers=len(self.support))
-
-
-def reduce_kernel(
-    X: Any,
-    targets: NDArray[Any],
-    weights: Floats,
-    choose: Callable[[GammaResolver], formulas.Formula],
-    n_centers: int,
-    team: Team,
-) -> Reduction:
-    """`targets` holds the rows' class codes, or has a column for each real target."""
-    chances, has_classes = np.sign(weights), targets.ndim == 1
-    if has_classes:  # applied twice, to candidates and to centres, this evens the classes out
-        chances *= np.take(sums_by(targets, weights) ** -0.5, targets)
-    if isinstance(choose(lambda _: 1.0), formulas.Precomputed):
-        raise ValueError("n_centers cannot be used with a precomputed kernel, which is all there.")
-    if min(n_centers, int(np.count_nonzero(chances))) > _MOST_CENTERS:
-        raise ValueError(
-            f"n_centers={n_centers} is more than the {_MOST_CENTERS:,} that are supported. "
-            "Use fewer, or n_centers=None for the exact fit."
-        )
-    formula = settle_formula(X, weights, choose, team)[0]
-    shards = X if isinstance(X, Shards) else LocalShards(X, team)
-    wanted = max(_CANDIDATES_PER_CENTER * n_centers, _LEAST_CANDIDATES)
-    candidates = draw_rows(shards, chances, wanted)
-    pool = Centers.of(formula, shards[candidates])
-    check_size(gram := pool.gram(pool.vectors, team), np.arange(len(candidates)))
-    if not is_convex(formula, gram, np.arange(len(candidates))):
-        raise ValueError(
-            "n_centers needs a positive semi-definite kernel, and this one is indefinite. Use "
-            "another, or n_centers=None for the exact fit."
-        )
-    known = targets[candidates]
-    known = np.equal.outer(known, np.unique(known)).astype(float) if has_classes else known
-    places, factor = choose_centers(gram, chances[candidates], known, n_centers)
-    if len(places) < n_centers and loses_columns(pool, gram, len(places)):
-        raise ValueError(
-            "With n_centers, this kernel would lose the narrow columns of X in the rounding of the "
-            "wide or distant ones. Centre and scale the columns, or use n_centers=None."
-        )
-    row_cost = gram.cost * len(places)
-    shards = X if isinstance(X, Shards) else LocalShards(X, team, row_cost)
-    features = NystromFeatures(shards, team, some_of(pool, places), factor, row_cost)
-    return Reduction(features, candidates[places])
 
 
 class _Fit(NamedTuple):
@@ -127,7 +57,7 @@ class _Machine:
     @property
     def least_objective(self) -> float:
         """½‖w‖² of a one-class model with Σβ = 1 that is not yet trivial."""
-        return LEAST_SEPARATION**2 * self.features.squared_radius / 2
+        return LEAST_SEPARATION**2 * self.reduction.squared_radius / 2
 
     def costs(self, weights: Floats) -> Floats:
         if math.inf == self._model.C:
@@ -154,10 +84,11 @@ class _Machine:
 
     def pilot(self, positive: int, codes: Pieces, costs: Pieces) -> Floats | None:
         """A start for a pair of classes. On a cluster, its sample would be too large a share."""
-        if not isinstance(self.shards, LocalShards):
+        features = self.features
+        if not (isinstance(self.shards, LocalShards) and isinstance(features, NystromFeatures)):
             return None
         signs = np.where(np.concatenate(codes) == positive, 1.0, -1.0)
-        return pilot_margin(self.features, signs, np.concatenate(costs), self._monitor)
+        return pilot_margin(features, signs, np.concatenate(costs), self._monitor)
 
     def solve_fold(
         self, formulate: Formulation, targets: Pieces, costs: Pieces, near: _Fit
@@ -172,9 +103,9 @@ class _Machine:
         model, reduction = self._model, self.reduction
         thetas = np.array([fit.theta for fit in fits])
         coefficients, intercepts = self.features.coefficients(thetas[:, :-1]), thetas[:, -1].copy()
-        model._expansion = reduction.expansion(coefficients, intercepts)
+        model._expansion, dual_coef = reduction.answer(coefficients, intercepts)
         order = np.arange(len(reduction.support)) if order is None else order
-        vectors, dual_coef = some_of(self.features.centers, order).vectors, coefficients[:, order]
+        vectors, dual_coef = reduction.centers.subset(order).vectors, dual_coef[:, order]
         is_sparse = sp.issparse(vectors)
         model.support_ = reduction.support[order].astype(np.int32)
         model.support_vectors_ = as_configured(vectors) if is_sparse else vectors
@@ -182,7 +113,7 @@ class _Machine:
         model.dual_coef_ = (
             as_configured(dual_coef) if is_sparse else np.ascontiguousarray(dual_coef)
         )
-        model.intercept_, model.shape_fit_ = intercepts, self.shards.shape
+        model.intercept_, model.shape_fit_ = model._expansion.intercepts, self.shards.shape
         certificate = reduction.certificate([fit.certificate for fit in fits])
         model._keep_outcome(certificate, [fit.rounds for fit in fits])
         warn_if_stopped(model, certificate, {fit.stop for fit in fits})
@@ -190,13 +121,18 @@ class _Machine:
 
 @contextmanager
 def _machine(
-    model: Any, X: Any, targets: NDArray[Any], weights: Floats, n_problems: int
+    model: Any,
+    X: Any,
+    targets: NDArray[Any],
+    weights: Floats,
+    n_problems: int,
+    may_centre: bool = True,
 ) -> Iterator[_Machine]:
     gap, verbose = _GAP_PER_TOL * float(model.tol), bool(model.verbose)
     monitor = Monitor(type(model).__name__, n_problems, gap, model.time_limit, verbose)
     with monitor, Team(model.n_jobs) as team, single_threaded_blas():
-        choose = model._formula
-        reduction = reduce_kernel(X, targets, weights, choose, int(model.n_centers), team)
+        choose, count = model._formula, int(model.n_centers)
+        reduction = reduce_kernel(X, targets, weights, choose, count, team, may_centre)
         yield _Machine(model, reduction, monitor)
 
 
@@ -215,7 +151,7 @@ def fit_regressor(model: Any, X: Any, y: Floats, weights: Floats) -> None:
 
 def fit_one_class(model: Any, X: Any, weights: Floats) -> None:
     """Solved with Σβ = 1, where the values have the size of the kernel's, and then scaled up."""
-    with _machine(model, X, np.empty((len(weights), 0)), weights, 1) as machine:
+    with _machine(model, X, np.empty((len(weights), 0)), weights, 1, may_centre=False) as machine:
         total = float(model.nu) * float(weights.sum())
         costs = machine.shards.deal(check_costs(weights / total))
         theta, proof, rounds, stop = machine.solve(problems.one_class, costs, costs, total=1.0)

@@ -7,7 +7,7 @@ from sklearn.base import MultiOutputMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import checks, formulas
-from widemargin.estimators.centers import N_CENTERS, reduce_kernel
+from widemargin.estimators.centers import N_CENTERS
 from widemargin.estimators.cluster import Regressor, aligned_on_dask, lazy_on_dask
 from widemargin.estimators.common import RUN_RULES, store_parameters, warn
 from widemargin.estimators.expansion import Expansion, Part
@@ -15,6 +15,7 @@ from widemargin.estimators.forecast import forecast_ridge
 from widemargin.estimators.kernel_choice import (
     is_convex,
 )
+from widemargin.estimators.reduction import reduce_kernel
 from widemargin.estimators.ridge_kernel import RIDGE_KERNEL_RULES, RidgeKernel
 from widemargin.rows.shards import Shards
 from widemargin.runtime import memory
@@ -253,7 +254,8 @@ class KernelRidge(MultiOutputMixin, Regressor, RidgeKernel):
         """As `_solve`, with `X_fit_` left as the centres, or as w. Return its coefficients too."""
         X, has_intercept = self._as_kernel_input(self.X_fit_), bool(self.fit_intercept)
         if self.n_centers is not None:
-            reduction = reduce_kernel(X, targets, weights, self._formula, int(self.n_centers), team)
+            choose, count = self._formula, int(self.n_centers)
+            reduction = reduce_kernel(X, targets, weights, choose, count, team, has_intercept)
             features: Features = reduction.features
         elif self._formula(lambda _: 1.0) == formulas.LINEAR:
             features = Features(X, team, weights if has_intercept else None)
@@ -272,8 +274,8 @@ class KernelRidge(MultiOutputMixin, Regressor, RidgeKernel):
             self._expansion = Expansion(formulas.LINEAR, coefficients, [], intercepts, 0.0)
             self.X_fit_, self.certificate_ = coefficients, worst_of(certificates)
             return solutions, np.eye(len(solutions))
-        self._expansion = reduction.expansion(coefficients, intercepts)
-        self.X_fit_ = reduction.features.centers.vectors
+        self._expansion, coefficients = reduction.answer(coefficients, intercepts)
+        self.X_fit_ = reduction.centers.vectors
         self.certificate_ = reduction.certificate(certificates)
         return solutions, np.ascontiguousarray(coefficients.T)
 

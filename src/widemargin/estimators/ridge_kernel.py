@@ -4,6 +4,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels, polynomial_kernel
 from sklearn.preprocessing import normalize
 from sklearn.utils import check_array
@@ -38,7 +39,7 @@ RIDGE_KERNEL_RULES = {
 
 
 def _unit_rows(X: Any) -> Any:
-    return checks.canonical(normalize(X))
+    return checks.canonical(normalize(X.astype(np.float64), copy=False))
 
 
 class RidgeKernel(KernelModel):

@@ -17,7 +17,6 @@ from widemargin.runtime.arrays import Floats, Indices, Values, count_rows, padde
 from widemargin.runtime.team import Team
 from widemargin.runtime.updates import add_square, subtract_product
 
-_LARGE_VALUE = 1e4  # of the kernel; from here on, such a centre could still change the answer
 # A block has an odd number of strips, since a stride that is a power of two thrashes the cache.
 _STRIP, _CACHED_VALUES = 64, 2**18
 _ROWS_PER_PRODUCT = 7 * _STRIP
@@ -77,6 +76,9 @@ class Centers:
         if not sp.issparse(vectors):
             vectors = np.ascontiguousarray(vectors, dtype=np.float64)
         return cls(formula, vectors, survey(vectors, np.ones(vectors.shape[0]), Team(1)))
+
+    def subset(self, places: Indices) -> "Centers":
+        return replace(self, vectors=take_rows(self.vectors, places))
 
     def gram(self, X: Any, team: Team, dtype: np.dtype[Any] = FLOAT64) -> Gram:
         """Products need float64: the coefficients of close centres are large, and cancel."""
@@ -147,18 +149,3 @@ class KernelRows(Operator):
     def _crossed(self, dtype: np.dtype[Any] = FLOAT64) -> Gram:
         gram = self._centers.gram(self._centers.vectors, self._team, dtype)
         return gram.against(self._X, self._team)
-
-
-def loses_columns(pool: Centers, gram: Gram, rank: int) -> bool:
-    """Whether the rows vary in more directions than the centres span, and by enough to matter."""
-    if not is_built_in(pool.formula) or gram.rounding().size.max() ** 2 < _LARGE_VALUE:
-        return False
-    rows = pool.vectors[: 2 * rank + 128]
-    rows = rows[:, np.unique(rows.indices)].toarray() if sp.issparse(rows) else rows
-    ranges = np.ptp(rows, axis=0)
-    even = (rows - rows[0])[:, ranges > 0] / ranges[ranges > 0]
-    return bool(even.size) and np.linalg.matrix_rank(even, tol=1e-4) > rank
-
-
-def some_of(pool: Centers, places: Indices) -> Centers:
-    return replace(pool, vectors=take_rows(pool.vectors, places))

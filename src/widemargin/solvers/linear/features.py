@@ -1,4 +1,4 @@
-"""The features of a model whose rows stay in shards: their own columns, or Nyström's."""
+"""The features of a model whose rows stay in shards: their columns, a map's, or Nyström's."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -38,8 +38,13 @@ class Basis(Protocol):
         """Spans of these rows, each with values that are computed once for all its products."""
 
 
+class _Stored(Basis):
+    def batches(self, X: Matrix, rows: Indices) -> Iterator[tuple[slice, Operator]]:
+        yield slice(None), self.operator(X, Team(1)).subset(rows)
+
+
 @dataclass(frozen=True)
-class _Columns:
+class _Columns(_Stored):
     origin: Floats
 
     def operator(self, X: Matrix, team: Team) -> StoredRows:
@@ -47,8 +52,13 @@ class _Columns:
             return StoredRows.of(X, team)
         return arrange(X, np.arange(X.shape[0]), team, self.origin)
 
-    def batches(self, X: Matrix, rows: Indices) -> Iterator[tuple[slice, StoredRows]]:
-        yield slice(None), self.operator(X, Team(1)).subset(rows)
+
+@dataclass(frozen=True)
+class _Mapped(_Stored):
+    function: Callable[[Matrix], Floats]
+
+    def operator(self, X: Matrix, team: Team) -> StoredRows:
+        return StoredRows.of(self.function(X), team)
 
 
 class Features:
@@ -63,7 +73,8 @@ class Features:
         if centre_on is not None:
             sample = even_sample(np.flatnonzero(centre_on), _ORIGIN_SAMPLE)
             self.origin = far_origin(shards[sample], np.arange(len(sample)))
-        self.basis = shards.share(_Columns(self.origin))
+        self._basis: Basis = _Columns(self.origin)
+        self.basis = shards.share(self._basis)
 
     def coefficients(self, weights: Floats) -> Floats:
         """From w, along the last axis."""
@@ -77,9 +88,32 @@ class Features:
         """From a sum of rows in the basis to the same sum of their features."""
         return sums
 
+    def outputs_at(self, rows: Indices, theta: Floats) -> Floats:
+        """The values of a few rows, computed here."""
+        in_basis = self.in_basis(theta)
+        operator = self._basis.operator(self.shards[rows], self.team)
+        return operator.times(in_basis[:-1]) + in_basis[-1]
+
+    def prepare_for(self, n_visits: float) -> None:
+        """A hint that each row will be fetched about this often."""
+
     def fetcher(self) -> Fetch:
         """A function that brings some rows' features here. They last until its next call."""
         return lambda rows: arrange(self.shards[rows], np.arange(len(rows)), self.team, self.origin)
+
+
+class MappedFeatures(Features):
+    """What a function makes of the rows, computed at each use."""
+
+    def __init__(
+        self, shards: Shards, team: Team, function: Callable[[Matrix], Floats], width: int
+    ) -> None:
+        self.shards, self.team, self.width, self._function = shards, team, width, function
+        self._basis = _Mapped(function)
+        self.basis = shards.share(self._basis)
+
+    def fetcher(self) -> Fetch:
+        return lambda rows: StoredRows.of(self._function(self.shards[rows]), self.team)
 
 
 class NystromFeatures(Features):
@@ -90,7 +124,7 @@ class NystromFeatures(Features):
     ) -> None:
         self.shards, self.team, self.centers, self.row_cost = shards, team, centers, row_cost
         self.width, self.basis, self.factor = len(factor), shards.share(centers), factor
-        self.squared_radius = float(np.einsum("ij,ij->i", factor, factor).max())  # of the centres
+        self._basis = centers
         self._all_rows: StoredRows | None = None
 
     @cached_property

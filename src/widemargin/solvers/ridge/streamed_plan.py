@@ -21,7 +21,7 @@ _PROBES, _SAMPLE = 4, 16
 _CENTERS_PER_RANK = 16  # of the whitening that goes before a float32 product
 _LEAST_ROWS_PER_CENTER = 8
 _SUMMING = 1e-6  # over the root of their length, the relative error of float32 sums in BLAS
-_MODERATE = 1e-3, 1e6  # kernel values that suit float32
+_MODERATE = 1e-8, 1e12  # mean squares of kernel values that suit float32
 # Measured on seven data sets, over their kernels' widths and the ridge.
 _RATE_PER_ERROR, _WORST_ROUNDING_RATE = 4, 0.25
 _SWEEPS_PER_PASS, _CALL_COST = 1.5, 3e7  # the latter in the multiply-adds of the kernel loops
@@ -88,7 +88,7 @@ class _Estimates:
         grams = build_grams(
             centers.formula, centers.vectors, centers.summary, Team(1), predicts=True
         )
-        if grams.fast is grams.exact or not _MODERATE[0] < features.squared_radius < _MODERATE[1]:
+        if grams.fast is grams.exact or not _MODERATE[0] < self._size < _MODERATE[1]:
             return math.inf
         inverse_norm = float(np.linalg.norm(features.coefficients(self._probes))) / _PROBES**0.5
         low = self._inverse_trace / inverse_norm**2  # a typical one of K's small eigenvalues
