@@ -5,15 +5,22 @@ import multiprocessing
 import os
 import statistics
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import click
 
 from benchmarks import cases, linear, ridge, tune
 from benchmarks.contestant import OURS, PEERS, Timing, compete
 from benchmarks.floor import floor_seconds
+from benchmarks.results import record
 
 _SPAWN = multiprocessing.get_context("spawn")
 _PATIENCE = 2  # a peer's run is given up at this multiple of the best peer's time
+_AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+lzcnt,+popcnt,+sse4.1,+sse4.2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
 
 
 def run(contestant, case, folder, limit=None):
@@ -62,13 +69,7 @@ def measure(case, folder, with_peers):
     if ours is None or not ours.counts:
         raise click.ClickException(f"{case.name}: widemargin's answer failed its check: {ours}")
     floor = None
-    if case.action == "fit" and case.group not in (
-        "small",
-        "linear",
-        "linear-svc",
-        "awkward",
-        "unseen",
-    ):
+    if case.action == "fit" and case.group in ("svc", "large", "family"):
         with ProcessPoolExecutor(1, _SPAWN) as pool:  # leaves no BLAS threads spinning here
             floor = pool.submit(floor_seconds, case, folder, ours.kernel_values).result()
     line = f"| {case.name} | {ours.seconds:.3g} | {ours.violation:.1e} | {ours.score:.4f} | "
@@ -79,6 +80,8 @@ def measure(case, folder, with_peers):
         click.echo(line)
         return None
     peer, timing = best
+    over_floor = floor and ours.seconds / floor
+    record(case.group, case.name, ours.seconds, peer.name, timing.seconds, over_floor=over_floor)
     ratio = timing.seconds / ours.seconds
     click.echo(f"{line} {peer.name} | {timing.seconds:.3g} | {timing.score:.4f} | {ratio:.1f}× |")
     return ratio
@@ -89,14 +92,20 @@ def measure(case, folder, with_peers):
 @click.option("--group", "groups", multiple=True, help="Run only this group.")
 @click.option("--case", "names", multiple=True, help="Run only this case.")
 @click.option("--peers/--no-peers", default=True, help="Whether to time the peers too.")
-def main(data, groups, names, peers):
+@click.option("--hold", type=click.Choice(["avx2", "one-core"]), help="Limit every contestant.")
+def main(data, groups, names, peers, hold):
     """Time widemargin beside its peers, and print Markdown tables."""
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would slow the peers down
         os.environ.pop(name, None)
+    if hold == "avx2":  # intelex has no such setting, and keeps whatever it uses
+        os.environ.update(_AVX2)
+    elif hold:
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     chosen = {}
     for case in cases.PUBLIC if data else cases.WITHOUT_DATA:
         if (not groups or case.group in groups) and (not names or case.name in names):
-            chosen.setdefault(case.group, []).append(case)
+            held = replace(case, group=f"{case.group}, {hold}") if hold else case
+            chosen.setdefault(held.group, []).append(held)
     if not chosen:
         raise click.UsageError("No case matches.")
     for group, members in chosen.items():

@@ -7,6 +7,8 @@ import click
 import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 
+from benchmarks.results import record
+
 PEER_MODULES = {"KernelRidge": "sklearn.kernel_ridge", "Perceptron": "sklearn.linear_model"}
 RESIDUAL = 1e-6
 _ROWS_AT_ONCE = 1000
@@ -42,6 +44,7 @@ def measure(case, run, ours, with_peers):
     if theirs is None or not theirs.counts:
         click.echo(line)
         return None
+    record(case.group, case.name, own.seconds, name, theirs.seconds)
     ratio = theirs.seconds / own.seconds
     click.echo(f"{line} {name} | {_cost(theirs)} | {theirs.score:.4f} | {ratio:.1f}× |")
     return ratio

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.model_selection import GridSearchCV
 
 from benchmarks.data import load
+from benchmarks.results import record
 
 GAMMA_FACTORS = (0.25, 0.5, 1, 2, 4)  # of "scale"
 # Peers with all cores inside one fit, or with one fit on each core.
@@ -84,6 +85,7 @@ def measure(case, folder, with_peers):
     if (gap := np.abs(scores - runs[0][1]).max()) > _MOST_SCORE_GAP:
         raise click.ClickException(f"{case.name}: a cell is {gap:.2g} from scikit-learn's score.")
     their_seconds, their_scores, name = min(runs, key=lambda run: run[0])
+    record(case.group, case.name, seconds, name, their_seconds)
     ratio = their_seconds / seconds
     click.echo(
         f"| {case.name} | {seconds:.3g} | {gap:.1e} | {scores.max():.4f} | | {name} | "

@@ -22,6 +22,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import KBinsDiscretizer
 
 import widemargin
+from benchmarks.results import record
 
 FORMS = ("dense", "sparse", "DataFrame")
 _PEERS = [name for name in ("sklearn", "sklearnex") if importlib.util.find_spec(name)]
@@ -139,15 +140,21 @@ def peer_seconds(limit, *cell):
     return best
 
 
-def ratio(*cell):
-    """The fastest peer's time over ours, and whether that is only a lower bound."""
+def ratio(name, action, n_rows, form, folder):
+    """The fastest peer's time over ours, as text."""
+    cell = MODELS[name], action, n_rows, form, folder
     call = prepare("widemargin", *cell)
     times = list(run_times(call))
     ours = min(times if len(times) > 1 else times + list(run_times(call)))  # the first may compile
-    limit = best = _PATIENCE * ours + _LEAST_PATIENCE
+    best, winner = _PATIENCE * ours + _LEAST_PATIENCE, None
     for peer in _PEERS:
-        best = min(best, peer_seconds(best + 0.1, peer, *cell))
-    return best / ours, best == limit
+        if (seconds := peer_seconds(best + 0.1, peer, *cell)) < best:
+            best, winner = seconds, peer
+    if action in ("save", "load"):
+        record("width files", f"{action}, {n_rows:,} {form} rows", ours, "joblib", best, not winner)
+    else:
+        record(f"width {n_rows}", f"{name}: {action}, {form}", ours, winner, best, not winner)
+    return f"{'' if winner else '>'}{best / ours:.2f}"
 
 
 @click.command(help=__doc__)
@@ -157,7 +164,7 @@ def ratio(*cell):
 @click.option("--action", "actions", multiple=True, help="Time only this action.")
 def main(names, sizes, forms, actions):
     warnings.simplefilter("ignore")  # the perceptron says that it has made its last pass
-    _PROCESSES.set_forkserver_preload([f"{peer}.svm" for peer in _PEERS])
+    _PROCESSES.set_forkserver_preload(["widemargin", *(f"{peer}.svm" for peer in _PEERS)])
     click.echo(f"| {' / '.join(forms)} |" + "".join(f" {size:,} rows |" for size in sizes))
     click.echo("|---" * (len(sizes) + 1) + "|")
     with tempfile.TemporaryDirectory() as folder:
@@ -169,9 +176,8 @@ def main(names, sizes, forms, actions):
                     if (model.name, action) == ("KernelRidge", "fit") and size > _MOST_STORED:
                         line += " no peer |"
                         continue
-                    cells = (ratio(model, action, size, form, folder) for form in forms)
-                    line += " / ".join(f"{'>' * bound}{value:.2f}" for value, bound in cells)
-                    line += " |"
+                    cells = (ratio(name, action, size, form, folder) for form in forms)
+                    line += f" {' / '.join(cells)} |"
                 click.echo(line)
 
 

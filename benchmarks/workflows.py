@@ -11,6 +11,7 @@ from sklearn.datasets import make_classification
 from sklearn.feature_selection import RFECV
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate, permutation_test_score
 
+from benchmarks.results import record
 from widemargin import SVC
 
 _COSTS = {"C": [0.01, 0.1, 1, 10]}
@@ -45,6 +46,8 @@ def main():
                 min(timeit.repeat(partial(work, kind, X, y), number=1, repeat=5))
                 for kind in (SVC, svm.SVC)
             )
+            name = f"{work.__name__.replace('_', ' ')} on {shape[0]} × {shape[1]:,}"
+            record("workflows", name, ours, "scikit-learn", theirs)
             ratios.append(f" {theirs / ours:.1f}× |")
         click.echo(f"| {work.__name__.replace('_', ' ')} |" + "".join(ratios))
 
