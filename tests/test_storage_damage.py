@@ -4,6 +4,8 @@ import copy
 import json
 import os
 import pickle
+import subprocess
+import sys
 import warnings
 import zipfile
 from contextlib import suppress
@@ -145,6 +147,46 @@ def test_limits_hold_both_ways(path, limit, monkeypatch):
         save(fitted("svr"), path)
     assert path.read_bytes() == content
     assert [each.name for each in path.parent.iterdir()] == ["model.wm"]
+
+
+CAPPED = """
+import resource, sys, psutil
+from widemargin.storage import ModelFileError, load
+cap = psutil.Process().memory_info().data + 2**26
+resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+for path in sys.argv[1:]:
+    try:
+        load(path)
+    except ModelFileError as error:
+        print(error)
+"""
+
+
+def hollow(path, sizes):
+    """An archive whose members are holes of these sizes, which take no room on the disk."""
+    with path.open("wb") as stream, zipfile.ZipFile(stream, "w") as new:
+        for name, size in zip(("model.json", "arrays.bin"), sizes, strict=True):
+            new.writestr(name, "")
+            new.getinfo(name).file_size = new.getinfo(name).compress_size = size
+            new.start_dir = stream.seek(size, os.SEEK_CUR)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's memory limits")
+def test_limits_hold_under_a_memory_cap(path):
+    paths = [path.with_name(name) for name in ("document", "arrays", "bomb")]
+    hollow(paths[0], [archive.MOST_DOCUMENT_BYTES + 1, 0])
+    hollow(paths[1], [0, archive.MOST_ARRAY_BYTES + 1])
+    with zipfile.ZipFile(paths[2], "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new:
+        new.writestr("model.json", bytes(archive.MOST_DOCUMENT_BYTES))
+        new.writestr("arrays.bin", "")
+    rewrite(path, lambda document: document["arrays"][0].update(shape=[2**30]))
+    command = [sys.executable, "-c", CAPPED, *paths, path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    paths[1].unlink()
+    assert result.returncode == 0, result.stderr
+    reasons = "limit is 134,217,728", "limit is 68,719,476,736", "compressed", "its arrays need"
+    for reason, line in zip(reasons, result.stdout.splitlines(), strict=True):
+        assert reason in line
 
 
 def _slots(node):

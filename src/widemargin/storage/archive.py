@@ -1,12 +1,17 @@
 """The container of a model file: a ZIP archive of one JSON document and the arrays' bytes."""
 
+import io
 import json
 import math
 import os
 import re
+import shutil
+import struct
 import sys
 import zipfile
+import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -20,6 +25,7 @@ MOST_DOCUMENT_BYTES, MOST_ARRAY_BYTES = 2**27, 2**36
 
 _DOCUMENT, _ARRAYS = "model.json", "arrays.bin"
 _CHUNK_BYTES = 2**18  # stays in the cache between the checksum and the copy
+_LOCAL_HEADER = struct.Struct("<26xHH")  # of a member: the lengths of the two fields that follow
 _DTYPE = re.compile(r"\|[biu]1|<[iuf][248]|(<U|\|S)[1-9]\d{0,8}|<[mM]8\[[a-zA-Z]{1,2}\]")
 
 
@@ -36,12 +42,15 @@ def require(holds: Any, fault: str) -> None:
         raise ValueError(fault)
 
 
-def can_hold(dtype: np.dtype[Any]) -> bool:
-    return bool(_DTYPE.fullmatch(dtype.newbyteorder("<").str))
+@lru_cache
+def name_in_file(dtype: np.dtype[Any]) -> str | None:
+    """None if a file cannot hold this type."""
+    name = dtype.newbyteorder("<").str
+    return name if _DTYPE.fullmatch(name) else None
 
 
 def write_archive(stream: IO[bytes], model: Any, arrays: Sequence[NDArray[Any]]) -> None:
-    table = [{"dtype": each.dtype.newbyteorder("<").str, "shape": each.shape} for each in arrays]
+    table = [{"dtype": name_in_file(each.dtype), "shape": each.shape} for each in arrays]
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -58,14 +67,17 @@ def write_archive(stream: IO[bytes], model: Any, arrays: Sequence[NDArray[Any]])
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
         with archive.open(zipfile.ZipInfo(_ARRAYS), "w", force_zip64=True) as member:
             for array in arrays:
-                little_endian = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-                for chunk in _chunks(little_endian):
-                    member.write(chunk)
+                for chunk in _chunks(np.ascontiguousarray(array, name_in_file(array.dtype))):
+                    member.write(chunk.data)
 
 
 def read_archive(stream: IO[bytes]) -> tuple[Any, list[NDArray[Any]]]:
     """The model's JSON and its arrays, which together take no more bytes than the file does."""
-    _check_start(stream.read(8))
+    _check_start(start := stream.read(8))
+    if not stream.seekable():  # a ZIP archive is read from its end
+        pipe, stream = stream, io.BytesIO()
+        stream.write(start)
+        shutil.copyfileobj(pipe, stream)
     file_size = stream.seek(0, os.SEEK_END)
     try:
         archive = zipfile.ZipFile(stream)
@@ -85,10 +97,8 @@ def read_archive(stream: IO[bytes]) -> tuple[Any, list[NDArray[Any]]]:
             require(is_whole and is_inside, f"{member.filename} is not where it is said to be")
         document = json.loads(archive.read(_DOCUMENT))
         _check_version(document)
-        with archive.open(_ARRAYS) as content:
-            return document["model"], _read_arrays(
-                content, document["arrays"], members[1].file_size
-            )
+        archive.open(_ARRAYS).close()  # checks its header
+        return document["model"], _read_arrays(stream, members[1], document["arrays"])
 
 
 def _check_start(start: bytes) -> None:
@@ -124,24 +134,40 @@ def _excess(document_bytes: int, array_bytes: int) -> str | None:
     return None
 
 
-def _read_arrays(content: Any, table: Any, size: int) -> list[NDArray[Any]]:
-    forms = [(entry["shape"], entry["dtype"]) for entry in table]
+def _read_arrays(stream: Any, member: zipfile.ZipInfo, table: Any) -> list[NDArray[Any]]:
+    """Straight from the file, since zipfile would copy every byte twice more."""
+    forms = [(entry["shape"], _dtype_named(entry["dtype"])) for entry in table]
+    total, size = 0, member.file_size
     for shape, dtype in forms:
-        require(_DTYPE.fullmatch(dtype), f"{dtype[:20]!r} is not a type of array")
         is_shape = len(shape) <= 32 and all(type(side) is int and side >= 0 for side in shape)
         require(is_shape, "an array has an impossible shape")
-    total = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in forms)
+        total += math.prod(shape) * dtype.itemsize
     require(total == size, f"its arrays need {total:,} bytes, but it has {size:,}")
-    arrays = [np.empty(shape, dtype) for shape, dtype in forms]
+    stream.seek(member.header_offset)
+    stream.seek(sum(_LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+    arrays, checksum = [np.empty(*form) for form in forms], 0
     for array in arrays:
         for chunk in _chunks(array):
-            require(content.readinto(chunk) == len(chunk), "an array ends early")
+            require(stream.readinto(chunk) == chunk.nbytes, "an array ends early")
+            checksum = zlib.crc32(chunk.data, checksum)
+    require(checksum == member.CRC, f"the checksum of {_ARRAYS} is wrong")
     for array in arrays:
         if array.dtype.kind == "U":
             require(array.reshape(-1).view("<u4").max(initial=0) <= sys.maxunicode, "bad text")
-    return [array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays]
+    if sys.byteorder == "little":
+        return arrays
+    return [array.astype(array.dtype.newbyteorder("=")) for array in arrays]
 
 
-def _chunks(array: NDArray[Any]) -> list[memoryview]:
-    content = array.reshape(-1).view(np.uint8).data
+@lru_cache
+def _dtype_named(name: str) -> np.dtype[Any]:
+    require(_DTYPE.fullmatch(name), f"{name[:20]!r} is not a type of array")
+    return np.dtype(name)
+
+
+def _chunks(array: NDArray[Any]) -> list[NDArray[Any]]:
+    """Parts of a C-ordered array, as buffers."""
+    if array.nbytes <= _CHUNK_BYTES and array.dtype.kind not in "mM":  # times export no buffer
+        return [array]
+    content = array.reshape(-1).view(np.uint8)
     return [content[span] for span in spans(len(content), _CHUNK_BYTES)]

@@ -1,6 +1,5 @@
 """Saving and loading models in our own format, which docs/api.md defines."""
 
-import io
 import os
 import zipfile
 from pathlib import Path
@@ -44,6 +43,11 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     `model` is any widemargin estimator, alone or in a Pipeline behind scikit-learn's scalers, or a
     model made by `widemargin train`. Anything else is a ValueError that names it. An existing
     file is replaced only by a complete new one.
+
+    A `cv` splitter, a `scoring` function, a pipeline's `memory` and a `RandomState` that is not
+    MT19937 are loaded as placeholders: prediction works, and whatever needs them fails until they
+    are set again. A pandas Series or Index becomes an array, and a `torch.device` its name. After
+    `set_output`, tables pass between steps as pandas DataFrames.
     """
     writer = Writer(RECORDS)
     try:
@@ -65,7 +69,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with Path(path).open("rb") as stream:
         try:
-            node, arrays = read_archive(stream if stream.seekable() else io.BytesIO(stream.read()))
+            node, arrays = read_archive(stream)
             model = Reader(RECORDS, arrays).read(node)
             _check_model(model)
         except Refusal as reason:

@@ -1,7 +1,6 @@
 """Values as JSON. Whatever JSON lacks is an object that names its "type"."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from widemargin.gram.devices import name_of_device
-from widemargin.storage.archive import can_hold, require
+from widemargin.storage.archive import name_in_file, require
 from widemargin.storage.records import NotData, Omitted, Record, name_of, unknown
 
 # Settings that no prediction depends on, and that need not be data.
@@ -22,8 +21,7 @@ _MOST_USES = 8
 class Writer:
     def __init__(self, records: Iterable[Record]) -> None:
         self.arrays: list[NDArray[Any]] = []
-        self._places: dict[Any, int] = {}
-        self._uses: Counter[Any] = Counter()
+        self._written: dict[Any, tuple[int, int]] = {}  # each array's place, and its uses so far
         self._records = {record.kind: record for record in records}
 
     def write(self, value: Any) -> Any:
@@ -32,6 +30,10 @@ class Writer:
             return value
         if kind is float:
             return value if math.isfinite(value) else {"type": "float", "value": repr(value)}
+        if kind is np.ndarray:
+            return self._write_array(value)
+        if kind in self._records:
+            return self._write_record(self._records[kind], value)
         if kind is list:
             return [self.write(item) for item in value]
         if kind in (tuple, range):
@@ -45,13 +47,9 @@ class Writer:
             mask = np.ma.getmaskarray(value)
             data = np.where(mask, np.zeros((), value.dtype), value.data)  # masked cells hold junk
             return {"type": "masked", "data": self.write(data), "mask": self.write(mask)}
-        if isinstance(value, np.ndarray):
-            return self._write_array(value)
         if sp.issparse(value):
             return self._write_sparse(value)
-        if kind in self._records:
-            return self._write_record(self._records[kind], value)
-        if hasattr(kind, "__array__"):  # such as a pandas Series
+        if hasattr(kind, "__array__"):  # such as a memory map or a pandas Series
             return self._write_array(np.asarray(value))
         raise NotData(f"{name_of(value)} cannot be saved")
 
@@ -59,15 +57,16 @@ class Writer:
         if array.dtype.kind == "O":
             items = self.write(array.ravel().tolist())
             return {"type": "objects", "shape": list(array.shape), "items": items}
-        if not can_hold(array.dtype):
+        if not name_in_file(array.dtype):
             raise NotData(f"An array of {array.dtype} cannot be saved")
         # Models keep their largest arrays under two names.
         identity = array.ctypes.data, array.shape, array.strides, array.dtype
-        if self._uses[identity] % _MOST_USES == 0:
-            self._places[identity] = len(self.arrays)
+        index, uses = self._written.get(identity, (0, _MOST_USES))
+        if uses == _MOST_USES:
+            index, uses = len(self.arrays), 0
             self.arrays.append(array)
-        self._uses[identity] += 1
-        return {"type": "array", "index": self._places[identity]}
+        self._written[identity] = index, uses + 1
+        return {"type": "array", "index": index}
 
     def _write_sparse(self, matrix: Any) -> Any:
         csr = matrix.tocsr()
@@ -101,13 +100,27 @@ class Reader:
     def __init__(self, records: Iterable[Record], arrays: list[NDArray[Any]]) -> None:
         self._records = {record.name: record for record in records}
         self._arrays = arrays
-        self._uses: Counter[int] = Counter()
+        self._uses = [0] * len(arrays)
 
     def read(self, node: Any) -> Any:
         if isinstance(node, list):
             return [self.read(item) for item in node]
         if not isinstance(node, dict):
             return node
+        match node.get("type"):
+            case "array" if isinstance(index := node["index"], int) and 0 <= index < len(
+                self._uses
+            ):
+                self._uses[index] += 1
+                require(self._uses[index] <= _MOST_USES, "an array is used too often")
+                return self._arrays[index]
+            case str(name) if name in self._records:
+                fields = {key: each for key, each in node.items() if key != "type"}
+                parameters = fields.pop("parameters", {})
+                return self._records[name].join(self._read_all(parameters), self._read_all(fields))
+        return self._read_plain(node)
+
+    def _read_plain(self, node: dict[str, Any]) -> Any:
         match node:
             case {"type": "float", "value": "inf" | "-inf" | "nan" as text}:
                 return float(text)
@@ -115,10 +128,6 @@ class Reader:
                 return tuple(self.read(items))
             case {"type": "dict", "keys": list(keys), "values": list(values)}:
                 return dict(zip(self.read(keys), self.read(values), strict=True))
-            case {"type": "array", "index": int(index)} if 0 <= index < len(self._arrays):
-                self._uses[index] += 1
-                require(self._uses[index] <= _MOST_USES, "an array is used too often")
-                return self._arrays[index]
             case {"type": "scalar", "value": {"type": "array"} as array}:
                 return self.read(array).reshape(())[()]
             case {"type": "objects", "shape": list(shape), "items": list(items)}:
@@ -133,9 +142,6 @@ class Reader:
                 return np.ma.MaskedArray(data, mask)
             case {"type": "csr_array" | "csr_matrix", "shape": [int(), int()]}:
                 return self._read_sparse(node)
-            case {"type": str(name), **fields} if name in self._records:
-                parameters = fields.pop("parameters", {})
-                return self._records[name].join(self._read_all(parameters), self._read_all(fields))
             case {"type": str(name)} if name[:1].isupper():
                 raise unknown(f"a {name[:60]!r}")
         raise ValueError("a value is malformed")

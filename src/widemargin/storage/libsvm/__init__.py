@@ -30,6 +30,10 @@ def load_libsvm(
 ) -> Any:
     """Read a LIBSVM model as a fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM.
 
+    The file does not hold C, ν or ε, which keep their defaults, or `support_` and `certificate_`.
+    `classes_` is sorted, so a tied vote goes to the lowest label. If the model has probabilities,
+    `predict` follows them. A regressor's Laplace scale is `probA_`.
+
     Parameters
     ----------
     path : path

@@ -27,6 +27,14 @@ def to_onnx(
     onnx.ModelProto
         A regressor's output is "prediction". The others' are "label", "decision" and, if the
         model has them, "probabilities".
+
+    Notes
+    -----
+    The graph uses the standard operators of opset 17, since ONNX's own SVM operators are float32
+    and lack most kernels. Its metadata has `feature_names` and `classes`, as JSON. It checks no
+    input: NaN is a gap in a model from `train`, and gives meaningless labels otherwise. Above 1,000
+    support vectors our own `predict` may use float32, so the two can differ by up to `tol`, and the
+    exported value is the more exact. Sparse vectors become dense, and an ONNX file holds 2 GB.
     """
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {dtype!r}.")
