@@ -73,7 +73,11 @@ class LinearMachine(BaseEstimator):
         """Values that are not finite show up in the first pass over the rows, which saves one."""
         form = checks.ROW_FORMAT if reset else checks.lean_row_format(X)
         X = checks.validated(self, X, reset, ensure_all_finite=False, **form)
-        return checks.canonical(X)
+        if reset or not sp.issparse(X):
+            return checks.canonical(X)
+        X = sp.csr_array(X)  # a product takes entries in any order, but trusts their indices
+        X.check_format(full_check=True)
+        return X
 
     def _check_finite(self, X: Matrix) -> None:
         assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")

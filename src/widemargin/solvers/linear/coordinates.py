@@ -7,7 +7,7 @@ penalised like a small column, around a centre that moves to it after each pass.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,12 @@ from widemargin.solvers.linear.problems import POLISH, SMALL, Budget, Ending, Lo
 from widemargin.solvers.linear.systems import factor_cost
 from widemargin.solvers.outcome import Stop
 
-# One of the functions that `sweeps.passes_by` makes, given its problem.
-Passes = Callable[[Any, tuple[float, ...]], bool]
+
+class Passes(NamedTuple):
+    run: Callable[[Any, tuple[float, ...]], bool]  # from `sweeps.passes_by`, given its problem
+    n_rows: int  # to visit
+    is_tall_and_squared: bool = False
+
 
 _PASSES_PER_ROUND = 8  # counted in rows visited, so passes over fewer rows are more
 _VISIT_COST = 100  # besides the row's values
@@ -30,6 +34,8 @@ _SLOW_FACTORS, _MOST_SLOW_PASSES = 5, 300
 _LEAST_NEWTON = 3e7  # Python's share of its steps
 _INTERCEPT_SHARE = 0.03  # of a typical row's squared norm
 _NEWTON_PASSES = 25  # Newton starts at once where its first step costs no more passes than this
+# With nearly all rows free, a squared loss is a linear system, which suits conjugate gradients.
+_NEARLY_ALL, _SLOW_START = 0.9, 0.1
 _WORTHWHILE_PROGRESS = 0.5  # of the gap, in a round
 
 
@@ -57,15 +63,15 @@ def ascend(
     budget: Budget,
 ) -> Ending:
     """Go on for as long as the gap falls quickly. `Stop.PRECISION` hands over to Newton."""
-    n_rows, width, offsets = rows.n_rows, model.width, model.offsets
-    typical = float(np.partition(rows.squared_norms(), n_rows // 2)[n_rows // 2]) or 1.0
+    n_rows, width, offsets = passes.n_rows, model.width, model.offsets
+    typical = float(np.partition(rows.squared_norms()[:n_rows], n_rows // 2)[n_rows // 2]) or 1.0
     scaling = min(offsets.scaling, math.sqrt(_INTERCEPT_SHARE * typical))
     pliancy = scaling**2 if offsets.edges else 0.0
     memory = 1 - pliancy * offsets.ridge
     beta, theta = np.array(point.beta, ndmin=2), np.array(point.pull, ndmin=2)
     theta[:, width:] = 0
     centres, keep = np.empty((2, *theta[:, width:].shape)), np.empty(n_rows, np.bool_)
-    tally = np.zeros(sweeps.CREDIT + 1)
+    tally = np.zeros(sweeps.DAMPING + 1)
     tally[sweeps.REACH] = math.inf
 
     visit_cost = (2.0 * rows.row_cost + _VISIT_COST) * len(theta)
@@ -75,7 +81,7 @@ def ascend(
     patience += _LEAST_NEWTON / visit_cost / n_rows
     # A round ends at a gap of `aim`, or of `tol` × the penalty, or at a violation of `level`.
     last_gap, aim, tol, level = math.inf, 0.0, budget.tol, 0.0
-    if n_rows <= SMALL:
+    if rows.n_rows <= SMALL:
         tol, level = 0.0, POLISH / 8 * min(1.0, float(np.abs(linear).sum()) / n_rows)
     while True:
         tally[: sweeps.SWEEPS], tally[sweeps.N_ACTIVE] = 0, n_rows
@@ -83,7 +89,7 @@ def ascend(
         centres[1] = pliancy * (point.pull[..., width:] - model.tilt[width:])
         changing = np.arange(n_rows), keep, theta, beta, centres, tally
         terms = pliancy, memory, visit_cost, float(most_visits), aim, tol, level
-        while not (passes(changing, terms) or budget.monitor.out_of_time()):
+        while not (passes.run(changing, terms) or budget.monitor.out_of_time()):
             rows.team.check()
         found = theta.reshape(point.theta.shape).copy(), beta.reshape(point.beta.shape).copy()
         point = model.point_at(linear, *found)
@@ -94,7 +100,8 @@ def ascend(
         true_gap = certificate.primal - certificate.dual
         is_quick = true_gap < _WORTHWHILE_PROGRESS * last_gap and certificate.duality_gap < 0.9
         patience -= most_visits / n_rows
-        if patience < 0 and not is_quick:
+        is_system = passes.is_tall_and_squared and tally[sweeps.N_ACTIVE] > _NEARLY_ALL * n_rows
+        if (patience < 0 and not is_quick) or (is_system and certificate.duality_gap > _SLOW_START):
             return Ending(point, verdict, Stop.PRECISION)
         last_gap, tol, level = true_gap, 0.0, level / 4
         aim = 0.0 if level else min(tally[sweeps.GAP], true_gap) / verdict.excess / 2
@@ -111,4 +118,5 @@ def boxed_passes(rows: StoredRows, model: Model, loss: Loss) -> Passes:
     )
     design = rows.store, rows.index, rows.squared_norms(), rows.n_columns
     parts = edges[1] if edges else n_rows, half if is_tube else 0
-    return partial(sweeps.boxed_passes, (*design, *parts, *loss[:4]))
+    run, n_visited = partial(sweeps.boxed_passes, (*design, *parts, *loss[:4])), n_rows - parts[1]
+    return Passes(run, n_visited, loss.softness[0] > 0 and n_visited > rows.n_columns)

@@ -67,7 +67,7 @@ def solve_jointly(
         if coordinates.suits(rows, len(caps)):
             is_live = np.ones((rows.n_rows, len(caps)), np.bool_)
             fixed = rows.store, rows.index, rows.squared_norms(), codes, costs, is_live
-            passes = partial(joint_passes, fixed)
+            passes = coordinates.Passes(partial(joint_passes, fixed), rows.n_rows)
             ending = coordinates.ascend(model, rows, cushioned, point, passes, own_judge, budget)
             if ending.stop != Stop.PRECISION:
                 return ending

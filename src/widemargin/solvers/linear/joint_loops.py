@@ -103,13 +103,12 @@ def _sweep(
     places: Indices,
     theta: Floats,
     beta: Floats,
-    pliancy: float,
-    reach: float,
-    is_fresh: bool,
+    manner: tuple[float, float, float, bool],
     keep: NDArray[np.bool_],
 ) -> tuple[float, float]:
     """Solve each row's variables together. Classes far from moving rest until a fresh pass."""
     store, index, squared_norms, codes, costs, is_live = fixed
+    pliancy, reach, boost, is_fresh = manner
     n_classes = len(theta)
     classes, slopes = np.empty(n_classes, np.intp), np.empty(n_classes)
     own, caps, scratch = np.empty((n_classes, 1)), np.empty((n_classes, 1)), np.empty((4, 1))
@@ -132,7 +131,7 @@ def _sweep(
             steepest = max(steepest, excess * (room > 0))
             is_live[i, k] = room > 0 or k == codes[i] or excess <= reach
             n_live += room > 0 or excess <= reach
-            own[a, 0] = beta[k, i] + excess / max(squared_norms[i] + pliancy, 1e-100)
+            own[a, 0] = beta[k, i] + boost * excess / max(squared_norms[i] + pliancy, 1e-100)
         keep[t], violation = n_live > 1, max(violation, steepest)
         if steepest == 0:
             continue
@@ -148,8 +147,8 @@ def _sweep(
 
 
 @helper
-def _no_leap(*_: Any) -> float:
-    return 0.0
+def _no_leap(*_: Any) -> None:
+    pass
 
 
 _passes = passes_by(_sweep, _no_leap)

@@ -13,12 +13,15 @@ from widemargin.runtime.jit import borrowing_helper, helper, jit
 from widemargin.solvers.linear import cholesky
 
 # The tally carries a round from one call to the next. Those before `SWEEPS` start each round at 0.
-AT, VISITED, VIOLATION, GAP, ROUND_SWEEPS, SWEEPS, N_ACTIVE, REACH, CREDIT = range(9)
+AT, VISITED, VIOLATION, GAP, ROUND_SWEEPS, SWEEPS, N_ACTIVE, REACH, CREDIT, DAMPING = range(10)
 
 _MOST_SWEEPS_PER_ROUND = 200
 _REACH = 0.3  # of the last pass's violation
+# Steps overshoot by up to this share, which pays more the more passes a problem turns out to need.
+_MOST_BOOST, _HALF_BOOSTED = 0.6, 15
 _WORK_PER_CALL = 1e8
 MOST_FREE = 1000  # in a leap
+_LEAST_DAMPING = 1e-4  # after a leap that fell short
 _LEAP_PLIANCY = 1e5  # times that of the passes; the intercept's error shrinks about as much
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)  # Knuth's
 
@@ -35,7 +38,11 @@ def shuffle(places: Indices, count: int, seed: float) -> None:
 @borrowing_helper
 def adapted(damping: float, share: float) -> float:
     """The next leap's damping, relative to its diagonal, after this share of the last was taken."""
-    return damping / 30 if share == 1 else min(max(damping, 1e-9) * (3 if share > 0.2 else 10), 1.0)
+    return (
+        damping / 30
+        if share == 1
+        else min(max(damping, _LEAST_DAMPING) * (3 if share > 0.2 else 10), 1.0)
+    )
 
 
 @borrowing_helper
@@ -51,7 +58,7 @@ def passes_by(sweep: Callable[..., Any], leap: Callable[..., Any]) -> Callable[.
     """A function that goes on with a round for a bounded time, and says whether it has ended.
 
     `sweep` visits some places, notes which to keep, and returns their violation and duality gap.
-    `leap` may spend the work that the passes have done on a longer step, and returns what is left.
+    `leap` may spend the work that the passes have done on a longer step.
     `centres` holds the intercepts as they were before the pass, and then what β adds to them.
     """
 
@@ -65,10 +72,10 @@ def passes_by(sweep: Callable[..., Any], leap: Callable[..., Any]) -> Callable[.
             if at == 0:
                 shuffle(places, count, tally[SWEEPS])
                 tally[VIOLATION] = tally[GAP] = 0.0
-            stop, is_fresh = min(count, at + visits_left), tally[VISITED] == 0
-            violation, gap = sweep(
-                fixed, places[at:stop], theta, beta, pliancy, tally[REACH], is_fresh, keep[at:stop]
-            )
+            stop = min(count, at + visits_left)
+            boost = 1 + _MOST_BOOST * tally[SWEEPS] / (tally[SWEEPS] + _HALF_BOOSTED)
+            manner = pliancy, tally[REACH], boost, tally[VISITED] == 0
+            violation, gap = sweep(fixed, places[at:stop], theta, beta, manner, keep[at:stop])
             tally[VIOLATION] = violation = max(tally[VIOLATION], violation)
             tally[GAP] = gap = tally[GAP] + gap
             visits_left -= stop - at
@@ -93,8 +100,8 @@ def passes_by(sweep: Callable[..., Any], leap: Callable[..., Any]) -> Callable[.
                 return True
             if violation <= level or gap <= (tol * _squared_norm(theta) / 2 if tol else enough):
                 return True
-            credit = tally[CREDIT] + count * visit_cost
-            tally[CREDIT] = leap(fixed, places[:n_kept], theta, beta, centres, terms, credit)
+            tally[CREDIT] += count * visit_cost
+            leap(fixed, places[:n_kept], changing, terms)
 
     return passes
 
@@ -105,132 +112,121 @@ def _sweep(
     places: Indices,
     theta: Floats,
     beta: Floats,
-    pliancy: float,
-    reach: float,
-    _: bool,
+    manner: tuple[float, float, float, bool],
     keep: NDArray[np.bool_],
 ) -> tuple[float, float]:
     store, index, squared_norms, width, split, half, linear, lower, upper, softness = fixed
+    pliancy, reach, boost, _ = manner
     violation = gap = 0.0
     first = np.intp(0)
     for t in range(len(places)):
         i = places[t]
         prefetch_row(store, index[places[min(t + 1, len(places) - 1)]])
         offset = width + (i >= split)
-        slope = linear[i] - softness[i] * beta[0, i] - dot(store, index[i], theta, first)
-        if pliancy:
-            slope -= theta[0, offset]
+        value = dot(store, index[i], theta, first) + (theta[0, offset] if pliancy else 0.0)
+        if half:  # of a row's two variables, the one that is in use or else the nearer to it
+            is_above = (2 * value > linear[i] + linear[i + half]) & (beta[0, i] == 0)
+            i += half * (is_above | (beta[0, i + half] != 0))
+        slope = linear[i] - softness[i] * beta[0, i] - value
         wall = upper[i] if slope > 0 else lower[i]
         keep[t] = wall != beta[0, i] or abs(slope) <= reach
         if wall == beta[0, i] or slope == 0:
             continue
         violation = max(violation, abs(slope))
         gap += min((wall - beta[0, i]) * slope, slope * slope / (2 * softness[i]))
-        moved = beta[0, i] + slope / (squared_norms[i] + pliancy + softness[i])
+        moved = beta[0, i] + slope * (boost / (squared_norms[i] + pliancy + softness[i]))
         moved = min(max(moved, lower[i]), upper[i])
         add_row(store, index[i], moved - beta[0, i], theta, first)
         if pliancy:
             theta[0, offset] += pliancy * (moved - beta[0, i])
         beta[0, i] = moved
-        if half:  # a row's two variables never both pay, but would take many steps to cancel
-            up = i - half if i >= half else i
-            common = min(beta[0, up], -beta[0, up + half])
-            beta[0, up] -= common
-            beta[0, up + half] += common
     return violation, gap
 
 
 @helper
 def _step_within(
-    matrix: Floats, slopes: Floats, beta: Floats, lower: Floats, upper: Floats, step: Floats
+    matrix: Floats,
+    slopes: Floats,
+    free: Indices,
+    beta: Floats,
+    lower: Floats,
+    upper: Floats,
+    step: Floats,
 ) -> float:
-    """Replace the step by the β that a good multiple of it leads to, clipped. Return the multiple.
+    """Replace the step by the β that a good share of it leads to, clipped. Return the share.
 
     That is the first to meet a bound, doubled for as long as the objective rises.
     """
     count, share = len(step), 1.0
     for a in range(count):
-        if step[a]:
-            share = min(share, ((upper[a] if step[a] > 0 else lower[a]) - beta[a]) / step[a])
+        wall = upper[free[a]] if step[a] > 0 else lower[free[a]]
+        share = min(share, (wall - beta[0, free[a]]) / step[a]) if step[a] else share
     best, best_gain, moves = 0.0, 0.0, np.empty(count)
     while best < share:
         gain = 0.0
         for a in range(count):
-            moves[a] = min(max(share * step[a], lower[a] - beta[a]), upper[a] - beta[a])
+            i = free[a]
+            moves[a] = min(max(share * step[a], lower[i] - beta[0, i]), upper[i] - beta[0, i])
             pull = cholesky.row_times(matrix, a, moves) + matrix[a, a] * moves[a] / 2
             gain += moves[a] * (slopes[a] - pull)
         if not gain >= best_gain:
             break
         best, best_gain, share = share, gain, min(1.0, 2 * share)
     for a in range(count):
-        step[a] = min(max(beta[a] + best * step[a], lower[a]), upper[a]) if best else beta[a]
+        i, move = free[a], best * step[a] if best else 0.0
+        step[a] = min(max(beta[0, i] + move, lower[i]), upper[i])
     return best
 
 
 @helper
-def _leap(
-    fixed: Any,
-    places: Indices,
-    theta: Floats,
-    beta: Floats,
-    centres: Floats,
-    terms: tuple[float, ...],
-    credit: float,
-) -> float:
+def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) -> None:
     """Newton's step for the free variables, which ends the passes' slow approach to the optimum."""
-    store, index, _, width, split, _, linear, lower, upper, softness = fixed
+    store, index, _, width, split, half, linear, lower, upper, softness = fixed
+    _, _, theta, beta, centres, tally = changing
+    pliancy, memory, visit_cost = terms[0], terms[1], terms[2]
     free, count = np.empty(MOST_FREE + 1, np.intp), 0
-    first: Any = np.intp(0)
-    for i in places:
-        free[count] = i
+    for place in places:
+        free[count] = i = place + half * (beta[0, place + half] != 0)
         count += (lower[i] < beta[0, i]) & (beta[0, i] < upper[i])
         if count > MOST_FREE:
-            return credit
-    if count == 0 or credit < count**2 * (terms[2] / 8 + count / 8) + width:
-        return credit
+            return
+    if count == 0 or tally[CREDIT] < count**2 * (visit_cost + count) / 8 + width:
+        return
+
     # The intercepts are as free to move as their penalty allows, up to a limit.
-    pliancy, memory = terms[0], terms[1]
     looser = min(1 / max(1 - memory, 1e-300), _LEAP_PLIANCY)
     for g in range(centres.shape[2]):
-        centres[0, 0, g] = (1 - looser * (1 - memory)) * centres[0, 0, g] + looser * centres[
-            1, 0, g
-        ]
+        centres[0, 0, g] += looser * (centres[1, 0, g] - (1 - memory) * centres[0, 0, g])
+    first: Any = np.intp(0)
     space, row = cholesky.workspace(2 * count, count), cholesky.workspace(first + 1, width)
-    matrix, vectors = space[:count], np.empty((6, count))
-    slopes, own, low, high, step, zeros = (
-        vectors[0],
-        vectors[1],
-        vectors[2],
-        vectors[3],
-        vectors[4],
-        vectors[5],
-    )
+    slopes, step, diagonal = np.empty(count), np.empty(count), np.empty(count)
     for a in range(count):
         i = free[a]
         add_row(store, index[i], 1.0, row, first)
         for b in range(a + 1):
             is_alike = (i >= split) == (free[b] >= split)
-            matrix[a, b] = dot(store, index[free[b]], row, first) + looser * pliancy * is_alike
+            space[a, b] = dot(store, index[free[b]], row, first) + looser * pliancy * is_alike
         add_row(store, index[i], -1.0, row, first)
-        matrix[a, a] += softness[i]
-        own[a], low[a], high[a], zeros[a] = beta[0, i], lower[i], upper[i], 0.0
+        space[a, a] += softness[i]
+        diagonal[a] = tally[DAMPING] * (space[a, a] - looser * pliancy)
         offset = centres[0, 0, int(i >= split)] if pliancy else 0.0
-        slope = linear[i] - softness[i] * own[a] - dot(store, index[i], theta, first) - offset
-        slopes[a] = step[a] = slope
-    cholesky.solve_in_place(matrix, zeros, space[count:], step)
-    share = _step_within(matrix, slopes, own, low, high, step)
+        value = dot(store, index[i], theta, first) + offset
+        slopes[a] = step[a] = linear[i] - softness[i] * beta[0, i] - value
+    cholesky.solve_in_place(space, diagonal, space[count:], step)
+    share = _step_within(space, slopes, free, beta, lower, upper, step)
+    tally[CREDIT], tally[DAMPING] = 0.0, adapted(tally[DAMPING], share)
+
     for g in range(centres.shape[2]):
         theta[0, width + g] += share * (centres[0, 0, g] - theta[0, width + g])
     for a in range(count):
-        i, change = free[a], step[a] - own[a]
-        beta[0, i] = step[a]
+        i = free[a]
+        change, beta[0, i] = step[a] - beta[0, i], step[a]
         add_row(store, index[i], change, theta, first)
         if pliancy:
             theta[0, width + (i >= split)] += looser * pliancy * change
             centres[1, 0, int(i >= split)] += pliancy * change
     for g in range(centres.shape[2]):
         centres[0, 0, g] = theta[0, width + g]
-    return 0.0
 
 
 _passes = passes_by(_sweep, _leap)
