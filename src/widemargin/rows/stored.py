@@ -49,7 +49,8 @@ class StoredRows(Rows):
         return cls(store, np.arange(X.shape[0]), X.shape[1], team)
 
     def times(self, v: Floats) -> Floats:
-        V = np.require(v if v.ndim > 1 else v[None], requirements=["C", "A", "W"])
+        V = v if v.ndim > 1 else v[None]
+        V = V if V.flags.carray else V.copy()  # the one form that the loop is compiled for
         out = np.empty((len(V), self.n_rows))
         self.team.map(
             lambda span: loops.multiply(self.store, self.index, span.start, span.stop, V, out),
@@ -154,7 +155,8 @@ class StoredRows(Rows):
 
 def _plain(array: Matrix, dtype: type) -> Matrix:
     """In the one form that the loops are compiled for."""
-    return read_only(np.require(array, dtype, ["C", "A"]))
+    array = np.ascontiguousarray(array, dtype)
+    return read_only(array if array.flags.aligned else array.copy())
 
 
 def _store(values: Floats, starts: Matrix, columns: Matrix, width: int) -> Store:

@@ -71,7 +71,7 @@ def ascend(
     beta, theta = np.array(point.beta, ndmin=2), np.array(point.pull, ndmin=2)
     theta[:, width:] = 0
     centres, keep = np.empty((2, *theta[:, width:].shape)), np.empty(n_rows, np.bool_)
-    tally = np.zeros(sweeps.DAMPING + 1)
+    tally = np.zeros(sweeps.CREDIT + 1)
     tally[sweeps.REACH] = math.inf
 
     visit_cost = (2.0 * rows.row_cost + _VISIT_COST) * len(theta)

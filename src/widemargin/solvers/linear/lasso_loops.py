@@ -11,7 +11,7 @@ from widemargin.rows.loops import Store, add_row, dot
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import borrowing_helper, helper, jit
 from widemargin.solvers.linear import cholesky
-from widemargin.solvers.linear.sweeps import MOST_FREE, adapted, shuffle
+from widemargin.solvers.linear.sweeps import MOST_FREE, shuffle
 
 GRADIENT, BETA, _SHIFT = range(3)  # the rows of `outputs`
 SWEEPS, CREDIT, DAMPING, MARKUP = range(4)  # the tally, which lasts from one call to the next
@@ -165,6 +165,12 @@ def _leap(
     return 0.0
 
 
+@borrowing_helper
+def _adapted(damping: float, share: float) -> float:
+    """The next leap's damping, relative to its diagonal, after this share of the last was taken."""
+    return damping / 30 if share == 1 else min(max(damping, 1e-9) * (3 if share > 0.2 else 10), 1.0)
+
+
 @jit
 def descend(
     design: Any,
@@ -218,4 +224,4 @@ def descend(
         )
         if 0 < n_free <= MOST_FREE and tally[CREDIT] > cost and violation > level:
             share = _leap(design, columns, loss, prices, theta, outputs, tally[DAMPING])
-            tally[CREDIT], tally[DAMPING], work = 0.0, adapted(tally[DAMPING], share), work + cost
+            tally[CREDIT], tally[DAMPING], work = 0.0, _adapted(tally[DAMPING], share), work + cost

@@ -13,7 +13,7 @@ from widemargin.runtime.jit import borrowing_helper, helper, jit
 from widemargin.solvers.linear import cholesky
 
 # The tally carries a round from one call to the next. Those before `SWEEPS` start each round at 0.
-AT, VISITED, VIOLATION, GAP, ROUND_SWEEPS, SWEEPS, N_ACTIVE, REACH, CREDIT, DAMPING = range(10)
+AT, VISITED, VIOLATION, GAP, ROUND_SWEEPS, SWEEPS, N_ACTIVE, REACH, CREDIT = range(9)
 
 _MOST_SWEEPS_PER_ROUND = 200
 _REACH = 0.3  # of the last pass's violation
@@ -21,7 +21,6 @@ _REACH = 0.3  # of the last pass's violation
 _MOST_BOOST, _HALF_BOOSTED = 0.6, 15
 _WORK_PER_CALL = 1e8
 MOST_FREE = 1000  # in a leap
-_LEAST_DAMPING = 1e-4  # after a leap that fell short
 _LEAP_PLIANCY = 1e5  # times that of the passes; the intercept's error shrinks about as much
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)  # Knuth's
 
@@ -33,16 +32,6 @@ def shuffle(places: Indices, count: int, seed: float) -> None:
         state = state * _MULTIPLIER + _INCREMENT
         other = ((state >> half) * np.uint64(t + 1)) >> half
         places[t], places[other] = places[other], places[t]
-
-
-@borrowing_helper
-def adapted(damping: float, share: float) -> float:
-    """The next leap's damping, relative to its diagonal, after this share of the last was taken."""
-    return (
-        damping / 30
-        if share == 1
-        else min(max(damping, _LEAST_DAMPING) * (3 if share > 0.2 else 10), 1.0)
-    )
 
 
 @borrowing_helper
@@ -208,13 +197,13 @@ def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) 
             space[a, b] = dot(store, index[free[b]], row, first) + looser * pliancy * is_alike
         add_row(store, index[i], -1.0, row, first)
         space[a, a] += softness[i]
-        diagonal[a] = tally[DAMPING] * (space[a, a] - looser * pliancy)
+        diagonal[a] = 0.0
         offset = centres[0, 0, int(i >= split)] if pliancy else 0.0
         value = dot(store, index[i], theta, first) + offset
         slopes[a] = step[a] = linear[i] - softness[i] * beta[0, i] - value
     cholesky.solve_in_place(space, diagonal, space[count:], step)
     share = _step_within(space, slopes, free, beta, lower, upper, step)
-    tally[CREDIT], tally[DAMPING] = 0.0, adapted(tally[DAMPING], share)
+    tally[CREDIT] = 0.0
 
     for g in range(centres.shape[2]):
         theta[0, width + g] += share * (centres[0, 0, g] - theta[0, width + g])
