@@ -1,11 +1,12 @@
 """From a grid of cells to typed tables."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from widemargin.runtime.team import Team
 from widemargin.tables import limits
@@ -15,6 +16,7 @@ from widemargin.tables.grid import Cells, Grid
 from widemargin.tables.kinds import Evidence
 from widemargin.tables.layout import name_key
 from widemargin.tables.source import Source
+from widemargin.tables.streams import surveyed
 from widemargin.tables.trimming import data_chunks
 
 _ROWS_FOR_THREADS = 20_000
@@ -25,33 +27,21 @@ def tables(source: Source, grid: Grid, options: Options, whole: bool) -> Iterato
     def chunks() -> Iterator[Cells]:
         return data_chunks(source, grid, options) if grid.is_sheet else grid.chunks()
 
-    survey = _Survey(source, grid, options)
-    n_chunks = 0
-    for cells in _joined(source, chunks()) if whole else chunks():
-        survey.add(cells.columns, cells.lines)
-        n_chunks += 1
-    if not n_chunks:
-        raise DataError(source.name, "the file has no rows of data")
-    survey.decide()
-    notes = source.notes
-    for piece in [cells] if n_chunks == 1 else chunks():
-        yield survey.table(piece.columns, piece.lines, notes)
-        notes = ()
+    def add(cells: Cells) -> None:
+        if whole:
+            budget.spend(2 * cells.n_bytes + 16 * len(cells.lines) * (len(cells.columns) + 1))
+        survey.add(cells)
+
+    survey, budget = _Survey(source, grid, options), limits.MemoryBudget(source.name)
+    for index, parts in enumerate(surveyed(chunks, add, whole)):
+        if not parts:
+            raise DataError(source.name, "the file has no rows of data")
+        if not index:
+            survey.decide()
+        yield survey.table(parts, () if index else source.notes)
 
 
-def _joined(source: Source, chunks: Iterator[Cells]) -> list[Cells]:
-    budget, parts = limits.MemoryBudget(source.name), []
-    for cells in chunks:
-        budget.spend(2 * cells.n_bytes + 16 * len(cells.lines) * (len(cells.columns) + 1))
-        parts.append(cells)
-    if len(parts) < 2:
-        return parts
-    lines = np.concatenate([part.lines for part in parts])
-    by_column = list(zip(*(part.columns for part in parts), strict=True))
-    return [Cells(_each(Column.joined, by_column, len(lines)), lines, n_bytes=0)]
-
-
-def _each(function: Callable[[Any], Any], columns: Sequence[Any], n_rows: int) -> list[Any]:
+def _each(function: Callable[[int], Any], columns: Sequence[int], n_rows: int) -> list[Any]:
     if n_rows < _ROWS_FOR_THREADS:
         return list(map(function, columns))
     with Team() as team:
@@ -78,8 +68,9 @@ class _Survey:
         self._decimals: dict[int, str] = {}
         self._notations: dict[str, Notation] = {}
 
-    def add(self, columns: list[Column], lines: np.ndarray) -> None:
-        _each(lambda j: self._evidence[j].add(columns[j], lines), range(len(columns)), len(lines))
+    def add(self, cells: Cells) -> None:
+        for evidence, column in zip(self._evidence, cells.columns, strict=True):
+            evidence.add(column, cells.lines)
 
     def decide(self) -> None:
         for position, evidence in enumerate(self._evidence):
@@ -102,12 +93,14 @@ class _Survey:
             self._notations[evidence.name] = notation = evidence.notation(self._source, marks)
             self._decimals[position] = notation.mark or "."
 
-    def table(self, columns: list[Column], lines: np.ndarray, notes: tuple[str, ...]) -> Table:
+    def table(self, parts: list[Cells], notes: tuple[str, ...]) -> Table:
+        lines = np.concatenate([part.lines for part in parts])
+
         def convert(position: int) -> Any:
-            if position in self._decimals:
-                values = columns[position].as_numbers(self._decimals[position])
-                return values if values.flags.writeable else values.copy()
-            return columns[position].as_text(self._kinds[position]).to_pandas().values
+            columns = [part.columns[position] for part in parts]
+            if mark := self._decimals.get(position):
+                return np.concatenate([column.as_numbers(mark) for column in columns])
+            return _as_text(columns, self._kinds[position]).values
 
         names = [self._evidence[position].name for position in self._kinds]
         converted = _each(convert, list(self._kinds), len(lines))
@@ -117,12 +110,19 @@ class _Survey:
             by_name = dict(zip(names, converted, strict=True))
             frame = pd.DataFrame(by_name, copy=len(names) > _FEW_COLUMNS)
         kinds = dict(zip(names, self._kinds.values(), strict=True))
-        texts = {name: columns[j].texts for name, j in zip(names, self._kinds, strict=True)}
+        texts = {
+            name: [part.columns[position].texts for part in parts]
+            for name, position in zip(names, self._kinds, strict=True)
+        }
 
         def text(name: str, kind: Kind) -> pd.Series:
-            return Column(texts[name]).as_text(kind).to_pandas().rename(name)
+            return _as_text(map(Column, texts[name]), kind).rename(name)
 
         return Table(lines, notes, self._grid.place, frame, kinds, self._notations, text)
+
+
+def _as_text(columns: Iterable[Column], kind: Kind) -> pd.Series:
+    return pa.chunked_array([column.spellings.as_text(kind) for column in columns]).to_pandas()
 
 
 def _names(source: Source, given: list[str], wanted: list[str]) -> list[str]:

@@ -23,7 +23,7 @@ from widemargin.tables.text import line_blocks
 _DELIMITERS = "\t;|,"  # the first wins a tie, as commas also come in numbers and prose
 _SPELLED = {"\\t": "\t", "tab": "\t", "space": " "}
 _SAMPLE_BYTES = 2**18
-_COLUMNS_A_BLOCK, _MOST_BLOCKS = 300, 8  # each column of a block has a fixed cost
+_COLUMNS_A_BLOCK, _MOST_BLOCKS = 150, 16  # each column of a block has a fixed cost
 _LEAST_RECORDS = 8
 _MOST_SAMPLE_LINES = 20_000
 

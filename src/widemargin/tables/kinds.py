@@ -15,6 +15,7 @@ from widemargin.tables.grid import Grid
 from widemargin.tables.layout import name_key
 from widemargin.tables.numbers import MARKS, NONE, NUMBER_GAPS, TEXT_GAPS, UNIT, flags
 from widemargin.tables.source import Source
+from widemargin.tables.spellings import Spellings
 
 _FEW = 10  # distinct numbers; up to here they may be levels, such as 1, 2, 3 and "4+"
 _CODE = r"^[-+]?(0\d+|\d{17,}|9\d{15})$"  # padded with zeros, or too long for float64
@@ -54,15 +55,16 @@ class Evidence:
         if wants_numbers and column.plain and set(column.plain.marks) & set(self._marks):
             self._add_plain(lines, *column.plain)
             return
-        self.is_empty &= bool(column.is_gap("verbatim").all())
+        spellings = column.spellings
+        self.is_empty &= bool(spellings.is_gap("verbatim").all())
 
         def first(is_sort: np.ndarray) -> Cell:
-            row = int(column.by_row(is_sort).argmax())
-            return Cell(int(lines[row]), column.text_at(row))
+            row = int(spellings.by_row(is_sort).argmax())
+            return Cell(int(lines[row]), spellings.text_at(row))
 
-        sorts = self._sorts_of_text(column)
+        sorts = self._sorts_of_text(spellings)
         if wants_numbers:
-            sorts |= self._sorts_of_number(column, first)
+            sorts |= self._sorts_of_number(spellings, first)
         for sort, is_sort in sorts.items():
             if sort not in self._first and is_sort.any():
                 self._first[sort] = first(is_sort)
@@ -87,29 +89,29 @@ class Evidence:
             if abs(values.item(row)) > least:
                 self._units[""] = Cell(lines.item(row), f"{values.item(row):g}")
 
-    def _sorts_of_text(self, column: Column) -> dict[str, np.ndarray]:
+    def _sorts_of_text(self, spellings: Spellings) -> dict[str, np.ndarray]:
         if len(self._categories) <= _MOST_CATEGORIES:
-            self._categories.update(column.distinct[: 2 * _MOST_CATEGORIES].to_pylist())
-        return {"NA": column.is_among({"NA"}), "gap word": column.is_among(TEXT_GAPS)}
+            self._categories.update(spellings.distinct[: 2 * _MOST_CATEGORIES].to_pylist())
+        return {"NA": spellings.is_among({"NA"}), "gap word": spellings.is_among(TEXT_GAPS)}
 
     def _sorts_of_number(
-        self, column: Column, first: Callable[[np.ndarray], Cell]
+        self, spellings: Spellings, first: Callable[[np.ndarray], Cell]
     ) -> dict[str, np.ndarray]:
-        texts = column.distinct
-        readings = [column.distinct_numbers(mark) for mark in self._marks]
+        texts = spellings.distinct
+        readings = [spellings.numbers(mark) for mark in self._marks]
         values = np.fmax(readings[0], readings[-1])
-        is_number, is_gap = ~np.isnan(values), column.is_gap("number")
+        is_number, is_gap = ~np.isnan(values), spellings.is_gap("number")
         is_word = ~is_number & ~is_gap
-        self._n_numbers += int(np.count_nonzero(column.by_row(is_number)))
-        self._n_words += int(np.count_nonzero(column.by_row(is_word)))
+        self._n_numbers += int(np.count_nonzero(spellings.by_row(is_number)))
+        self._n_words += int(np.count_nonzero(spellings.by_row(is_word)))
         if len(self._some_numbers) <= _FEW:
             self._some_numbers.update(values[is_number][:_SAMPLE].tolist())
         if len(self._some_words) < 2:
             self._some_words.update(texts.take(np.flatnonzero(is_word)[:_SAMPLE]).to_pylist())
         sorts = {
             "word": is_word,
-            "level": is_gap & ~column.is_gap("text"),
-            "none": column.is_among(NONE),
+            "level": is_gap & ~spellings.is_gap("text"),
+            "none": spellings.is_among(NONE),
         }
         if not is_number.any():
             return sorts

@@ -14,7 +14,7 @@ from widemargin.tables import limits
 from widemargin.tables.data import DataError, Options, SparseRows, shown
 from widemargin.tables.scanning import count, padded
 from widemargin.tables.source import Source
-from widemargin.tables.streams import map_ahead
+from widemargin.tables.streams import map_ahead, surveyed
 from widemargin.tables.text import line_blocks
 
 _PROBLEMS = {
@@ -91,24 +91,16 @@ class _Survey:
 
 
 def sparse_rows(source: Source, options: Options, whole: bool) -> Iterator[SparseRows]:
-    survey, budget = _Survey(source, options), limits.MemoryBudget(source.name)
-    held: list[_Block] = []
-    n_blocks = 0
-    for block in _blocks(source, options):
-        survey.add(block)
-        n_blocks += 1
+    def add(block: _Block) -> None:
         if whole:
             budget.spend(2 * sum(array.nbytes for array in vars(block).values()))
-        else:
-            held.clear()
-        held.append(block)
-    if not held:
-        raise DataError(source.name, "the file has no rows")
-    if len(held) == n_blocks:
-        yield survey.rows(held, source.notes)
-        return
-    for index, block in enumerate(_blocks(source, options)):
-        yield survey.rows([block], () if index else source.notes)
+        survey.add(block)
+
+    survey, budget = _Survey(source, options), limits.MemoryBudget(source.name)
+    for index, blocks in enumerate(surveyed(lambda: _blocks(source, options), add, whole)):
+        if not blocks:
+            raise DataError(source.name, "the file has no rows")
+        yield survey.rows(blocks, () if index else source.notes)
 
 
 def parse_libsvm(

@@ -19,6 +19,7 @@ from widemargin.tables.data import DataError, Options, shown
 from widemargin.tables.grid import Cells, Grid
 from widemargin.tables.numbers import MARKS
 from widemargin.tables.source import Source
+from widemargin.tables.streams import map_ahead
 
 _BATCH_BYTES = 2**25
 _MOST_ROWS = 2**16
@@ -47,21 +48,26 @@ def grid(source: Source, options: Options) -> Grid:
         part = bisect_left(starts, line) - 1
         return f"{labels[part]}, row {line - starts[part]}"
 
-    def chunks() -> Iterator[Cells]:
+    def batches() -> Iterator[tuple[int, list[pa.Array]]]:
         line = 1
         for path, label in zip(paths, labels, strict=True):
             partition = _partition(source, path)
             with _opened(path, label) as file:
-                for batch in file.iter_batches(_batch_rows(file.metadata)):
+                for batch in filter(len, file.iter_batches(_batch_rows(file.metadata))):
                     batch.validate(full=True)
-                    columns = {
-                        key: pa.repeat(value, len(batch)) for key, value in partition.items()
-                    }
-                    columns |= zip(batch.schema.names, batch.columns, strict=True)
-                    ordered = [_column(columns[name]) for name in names]
-                    if len(batch):
-                        yield Cells(ordered, line + np.arange(len(batch)), batch.nbytes)
+                    arrays = {key: pa.repeat(value, len(batch)) for key, value in partition.items()}
+                    arrays |= zip(batch.schema.names, batch.columns, strict=True)
+                    yield line, [arrays[name] for name in names]
                     line += len(batch)
+
+    def cells(batch: tuple[int, list[pa.Array]]) -> Cells:
+        line, arrays = batch
+        with _blamed(labels[bisect_left(starts, line) - 1]):
+            columns = list(map(_column, arrays))
+        return Cells(columns, line + np.arange(len(arrays[0])), sum(each.nbytes for each in arrays))
+
+    def chunks() -> Iterator[Cells]:
+        return map_ahead(cells, batches())
 
     return Grid([name.strip() for name in names], chunks, place, is_sheet=False)
 
@@ -70,13 +76,18 @@ def grid(source: Source, options: Options) -> Grid:
 def _opened(path: Path, label: str) -> Iterator["pa.parquet.ParquetFile"]:
     from pyarrow.parquet import ParquetFile
 
-    with path.open("rb") as stream:
-        try:
-            yield ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-        except (DataError, MemoryError):
-            raise
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise DataError(label, f"this is not a readable Parquet file ({error})") from None
+    with path.open("rb") as stream, _blamed(label):
+        yield ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+
+
+@contextmanager
+def _blamed(label: str) -> Iterator[None]:
+    try:
+        yield
+    except (DataError, MemoryError):
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise DataError(label, f"this is not a readable Parquet file ({error})") from None
 
 
 def _batch_rows(metadata: "pa.parquet.FileMetaData") -> int:

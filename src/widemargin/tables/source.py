@@ -18,7 +18,7 @@ from typing import IO, Any, Self
 from widemargin.tables import limits
 from widemargin.tables.data import DataError, shown
 
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**21
 
 _COMPRESSIONS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,

@@ -1,4 +1,4 @@
-"""Two small tools for streams of blocks."""
+"""Small tools for streams of blocks."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +22,24 @@ def with_last(items: Iterable[Item]) -> Iterator[tuple[Item, bool]]:
         held.append(item)
     if held:
         yield held.pop(), True
+
+
+def surveyed(
+    read: Callable[[], Iterable[Item]], survey: Callable[[Item], None], whole: bool
+) -> Iterator[list[Item]]:
+    """Show each item to `survey` at once, and then give them all together or one at a time.
+
+    Unless they are wanted whole, several items are read a second time rather than held.
+    """
+    held: list[Item] = []
+    n_items = 0
+    for item in read():
+        survey(item)
+        n_items += 1
+        if not whole:
+            held.clear()
+        held.append(item)
+    return iter([held]) if len(held) == n_items else ([item] for item in read())
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

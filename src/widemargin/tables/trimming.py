@@ -89,6 +89,8 @@ def _totals(source: Source, grid: Grid, cells: Cells) -> np.ndarray:
     count = len(cells.lines)
     suspects: list[Row] = []
     for position in reversed(range(count)[-_MOST_TOTALS:]):
+        if (plain := cells.columns[0].plain) and not np.isnan(plain.values[position]):
+            break
         first = (cells.columns[0].texts()[position].as_py() or "").strip(BLANKS)
         if first and not _TOTAL.fullmatch(first):
             break
@@ -112,10 +114,9 @@ def _is_category(cells: Cells, row: Row) -> bool:
     """Whether the row's label, such as "Average", is also a value in other rows."""
     if not (label := _label(row)):
         return False
-    column = cells.columns[row.cells.index(label[0])]
-    return (
-        len(row.cells) == 1 or column.by_row(flags(pc.equal(column.distinct, label[0]))).sum() > 1
-    )
+    spellings = cells.columns[row.cells.index(label[0])].spellings
+    is_label = spellings.by_row(flags(pc.equal(spellings.distinct, label[0])))
+    return len(row.cells) == 1 or is_label.sum() > 1
 
 
 def _label(row: Row) -> re.Match[str] | None:
