@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from widemargin import SVC, LinearSVC, LinearSVR, c_from_lambda, l1_min_c
+from widemargin.runtime.arrays import to_dense
 
 INTERCEPTS = {
     "penalised": {"intercept_scaling": 3},
@@ -224,6 +225,43 @@ def test_columns_far_from_zero_at_large_c():
     assert_certified(model, X, y)
     optimum = Definition(model, X @ np.linalg.svd(X)[2].T, y).optimum()
     assert_allclose(model.certificate_.primal, optimum, rtol=model.tol)
+
+
+@each_model
+@each_intercept
+@pytest.mark.parametrize("width", [90, 800])
+def test_few_wide_rows_are_solved_to_the_last_digits(model, intercept, width):
+    """Some rows repeat, so neither their products nor the free ones' have full rank."""
+    X, y = data_for(model, 18, 24)
+    X = np.c_[X, np.random.default_rng(18).normal(0.3, 1, (24, width))]
+    X, y = np.r_[X, X[:4]], np.r_[y, y[:2], y[5:7]]
+    model = clone(model).set_params(C=0.3, **intercept)
+    for rows in (X, sp.csr_array(X * (X > 1))):
+        assert_certified(model.fit(rows, y), to_dense(rows), y)
+        assert model.certificate_.duality_gap < 1e-8
+        if width < 100:
+            optimum = Definition(model, to_dense(rows), y).optimum()
+            assert_allclose(model.certificate_.primal, optimum, rtol=1e-7)
+
+
+@each_intercept
+def test_joint_fit_of_two_classes(intercept):
+    X, y = blobs(19, 50)
+    model = LinearSVC(multi_class="crammer_singer", C=3, **intercept).fit(X, y)
+    twin = LinearSVC(loss="hinge", C=6, **intercept)
+    assert_allclose(2 * model.certificate_.primal, Definition(twin, X, y).optimum(), rtol=1e-8)
+    assert_allclose(model.decision_function(X), twin.fit(X, y).decision_function(X))
+
+
+@pytest.mark.parametrize("n_rows", [100, 5000])
+def test_l1_on_nearly_equal_columns_of_unix_times(n_rows):
+    """Any w that tells the classes apart is all but (−v, v), so the waits cost 2|v|."""
+    rng = np.random.default_rng(0)
+    starts, waits = 1.7e9 + 3e7 * rng.random(n_rows), rng.exponential(size=n_rows)
+    model = LinearSVC("l1").fit(np.c_[starts, starts + 10 * waits], waits > 1)
+    assert model.certificate_.converged
+    apart = LinearSVC("l1").fit(np.c_[starts, 5 * waits], waits > 1)
+    assert_allclose(model.certificate_.primal, apart.certificate_.primal, rtol=2e-4)
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])

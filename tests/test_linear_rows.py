@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from widemargin.rows.stored import StoredRows, arrange
+from widemargin.rows.stored import StoredRows, arrange, products
 from widemargin.runtime.team import Team
 from widemargin.solvers.linear.design import Design
 
@@ -55,3 +55,13 @@ def test_rows_that_are_cut_into_pieces(density):
         rows = arrange(X, np.arange(len(X)), team, origin)
         assert (rows.store.width == 0) == (density < 0.5)
         assert_acts_like(Design(rows, []), X - origin, rng)
+
+
+@pytest.mark.parametrize("width", [1, 3, 8, 21])
+@pytest.mark.parametrize("n_rows", [2, 7, 1030])
+def test_products_have_the_same_bits_in_either_order(n_rows, width):
+    rng = np.random.default_rng(width)
+    X, V = rng.normal(size=(n_rows, width)), rng.normal(size=(3, width))
+    by_columns = products(np.asfortranarray(X), V, Team(1))
+    assert np.array_equal(by_columns, products(X, V, Team(1)))
+    assert_allclose(by_columns, V @ X.T, atol=1e-13)

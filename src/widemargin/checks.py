@@ -112,12 +112,25 @@ def as_column(y: Any) -> Any:
     return y if is_column else column_or_1d(on_host(y), warn=True)
 
 
+def well_formed(X: Matrix) -> Matrix:
+    """Validated rows whose indices, if any, are in range, since the compiled loops trust them."""
+    if not sp.issparse(X):
+        return X
+    X = sp.csr_array(X)  # this checks the arrays' lengths
+    largest = X.indices.view(f"u{X.indices.itemsize}").max(initial=0)  # a negative one is huge
+    if largest >= X.shape[1] or (X.indptr[1:] < X.indptr[:-1]).any():
+        raise ValueError(
+            f"X is a damaged sparse matrix: its indices must be >= 0 and < {X.shape[1]}, and its "
+            "indptr must be non-decreasing."
+        )
+    return X
+
+
 def canonical(X: Matrix) -> Matrix:
     """Validated rows, with a sparse matrix sorted and free of repeats. X itself is kept."""
     if not sp.issparse(X):
         return X
-    X = sp.csr_array(X)
-    X.check_format(full_check=True)  # the compiled loops trust the indices
+    X = well_formed(X)
     if not X.has_canonical_format or not X.data.all():
         X = X.copy()
         X.sum_duplicates()

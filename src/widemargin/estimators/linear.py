@@ -15,9 +15,8 @@ from widemargin.checks import LARGEST_SIZE
 from widemargin.estimators.cluster import shards_of
 from widemargin.estimators.common import RANDOM_STATE, RUN_RULES, check_costs, warn_if_stopped
 from widemargin.rows.shards import Shards
-from widemargin.rows.stored import StoredRows, arrange, far_origin
-from widemargin.rows.survey import CHUNK_VALUES
-from widemargin.runtime.arrays import Floats, Indices, Matrix, spans, to_dense
+from widemargin.rows.stored import StoredRows, arrange, far_origin, products
+from widemargin.runtime.arrays import Floats, Indices, Matrix, to_dense
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
@@ -71,13 +70,9 @@ class LinearMachine(BaseEstimator):
 
     def _check_rows(self, X: Any, reset: bool) -> Matrix:
         """Values that are not finite show up in the first pass over the rows, which saves one."""
-        form = checks.ROW_FORMAT if reset else checks.lean_row_format(X)
+        form = checks.ROW_FORMAT if reset else checks.lean_row_format(X) | {"order": None}
         X = checks.validated(self, X, reset, ensure_all_finite=False, **form)
-        if reset or not sp.issparse(X):
-            return checks.canonical(X)
-        X = sp.csr_array(X)  # a product takes entries in any order, but trusts their indices
-        X.check_format(full_check=True)
-        return X
+        return checks.canonical(X) if reset else checks.well_formed(X)
 
     def _check_finite(self, X: Matrix) -> None:
         assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
@@ -158,7 +153,7 @@ class LinearMachine(BaseEstimator):
         if coef.shape[1:] != X.shape[1:]:  # users set coef_, and the compiled loops trust it
             raise ValueError(f"coef_ has shape {coef.shape}, but X has {X.shape[1]} features.")
         with Team(self.n_jobs) as team:
-            outputs = _products(X, coef, team)
+            outputs = products(X, coef, team)
         outputs += np.reshape(self.intercept_, (-1, 1))
         if not np.isfinite(outputs).all():
             self._check_finite(X)
@@ -185,16 +180,3 @@ def _without_empty_columns(X: Matrix) -> tuple[Matrix, Indices | None]:
     renamed = np.empty(X.shape[1], X.indices.dtype)
     renamed[columns] = np.arange(len(columns))
     return sp.csr_array((X.data, renamed[X.indices], X.indptr), (X.shape[0], len(columns))), columns
-
-
-def _products(X: Matrix, coef: Floats, team: Team) -> Floats:
-    """coef Xᵀ. Rows that cannot be read where they lie are converted a batch at a time."""
-    if sp.issparse(X) or (X.dtype == np.float64 and X.flags.c_contiguous):
-        return StoredRows.of(X, team).times(coef)
-    outputs = np.empty((len(coef), len(X)))
-
-    def fill(span: slice) -> None:
-        outputs[:, span] = StoredRows.of(X[span], team).times(coef)
-
-    team.map(fill, spans(len(X), CHUNK_VALUES / X.shape[1]))
-    return outputs

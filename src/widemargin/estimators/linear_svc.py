@@ -52,7 +52,7 @@ class LinearSVC(Classifier, LinearMachine):
     random_state : int, RandomState or None, default=None
         Ignored: every fit gives the same bits.
     max_iter : int, default=1000
-        The most rounds for each problem, or -1 for no limit. A round is a few Newton steps or
+        The most rounds for each problem, or -1 for no limit. A round is some Newton steps or
         passes over the rows, and a check of the gap.
     n_jobs : int or None, default=None
         The number of threads. None is all cores not already in use. It changes no result.
@@ -70,6 +70,23 @@ class LinearSVC(Classifier, LinearMachine):
         The most rounds that any problem took.
     n_features_in_, feature_names_in_
         As in scikit-learn.
+
+    Notes
+    -----
+    Problems of up to 400 dual variables go on to the last digits. The certificate's
+    `kkt_violation` is the steepest slope that a dual variable could follow or, under L1, that a
+    weight could. `max_iter=0` returns the starting point.
+
+    These cases are slow, or end with a ConvergenceWarning and a true certificate:
+
+    - Ill-conditioned problems with over 3,000 columns and as many rows on the margin, such as text
+      at a C in the hundreds, rest on conjugate gradients. Crammer-Singer gets there sooner, since
+      it counts classes × columns, and a row once for each rival class on its margin.
+    - Beyond 3,000 such columns, rows that are not separable may fail to close the gap once C‖x‖²
+      nears 1e9. Any problem may once it nears 1e16.
+    - Large and nearly equal columns, such as two Unix times, are told apart only among at most
+      about 500 columns, or few rows. Subtract one from the other.
+    - Under L1 at a large C, wide rows such as standardised text take many steps.
 
     Examples
     --------

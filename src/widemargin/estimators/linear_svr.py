@@ -60,10 +60,7 @@ class LinearSVR(Regressor, LinearMachine):
         with forget_fit(self):
             X = self._training_rows(X)
             weights = checks.check_weights(sample_weight, X.shape[0])
-            targets, level = (
-                checks.as_column(checks.check_targets(y, weights)),
-                0.0,
-            )
+            targets, level = checks.as_column(checks.check_targets(y, weights)), 0.0
             epsilon, squared = float(self.epsilon), self.loss == "squared_epsilon_insensitive"
             if self._scaling == math.inf:
                 targets, level = problems.levelled(targets, weights, epsilon)

@@ -50,6 +50,7 @@ def _fits() -> list[tuple[Any, Any, Any]]:
         (SVC(kernel="precomputed"), square.astype(np.float32), two[:300]),
         (LinearSVC(), sparse[:, :200].toarray(), two),
         (LinearSVC(), sp.vstack([sparse[:, :200]] * 3), np.tile(two, 3)),
+        (LinearSVR(), np.asfortranarray(dense), amounts),
         (SVCCV(), dense[:600], two[:600]),
         (SVCCV(Cs=[1, 2]), wide[:600], two[:600]),
         (SVC(), pixels, two),

@@ -10,6 +10,7 @@ from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import borrowing_helper, jit
 
 _PREFETCHED_ENTRIES = 256
+_STRIP = 256  # rows
 
 
 class Store(NamedTuple):
@@ -106,6 +107,32 @@ def multiply(store: Store, index: Indices, first: int, stop: int, V: Floats, out
     for k in range(len(V)):
         for place in range(np.uintp(first), np.uintp(stop)):
             out[k, place] = dot(store, index[place], V, k)
+
+
+@jit
+def multiply_columns(columns: Floats, first: int, stop: int, V: Floats, out: Floats) -> None:
+    """As `multiply`, to the bit, given Xᵀ. Each lane of `dot` becomes a row of partial sums."""
+    like = simd.register(V)
+    lanes, (width, n_rows) = simd.lanes(like), columns.shape
+    sums = np.empty((lanes, _STRIP))
+    for top in range(first, stop, _STRIP):
+        count = min(_STRIP, stop - top)
+        for k in range(len(V)):
+            for j in range(max(width, lanes)):
+                at, factor = j % lanes * _STRIP, V[k, j] if j < width else 0.0
+                start, n_entries = min(j, width - 1) * n_rows + top, count * (j < width)
+                for t in range(0, count, lanes):
+                    entries = simd.load_first(columns, start + t, n_entries - t, like)
+                    before = simd.load(sums, at + t, like) if j >= lanes else like
+                    simd.store(sums, at + t, simd.fma(entries, factor, before))
+            half = lanes // 2
+            while half:
+                for at in range(0, half * _STRIP, lanes):
+                    pair = simd.load(sums, at, like) + simd.load(sums, at + half * _STRIP, like)
+                    simd.store(sums, at, pair)
+                half //= 2
+            for t in range(np.uintp(count)):
+                out[k, np.uintp(top) + t] = sums[0, t]
 
 
 @jit

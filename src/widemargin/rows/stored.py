@@ -20,7 +20,7 @@ _BLAS_SPEED_UP = 6  # of a multiply-add in a matrix product, over one that strea
 # Work is cut by its size alone: into pieces worth waking a thread for, and short enough for Ctrl-C.
 _LEAST_PIECE, _LARGEST_PIECE, _USUAL_PIECES = 2**20, 2**29, 8
 _BLOCK_VALUES, _LEAST_BLOCK_ROWS = 2**15, 512
-_SAMPLE_ROWS = 128
+_SAMPLE_ROWS, _LEAST_BATCH = 128, 8
 _FAR = 8  # a column this many times its own range from zero is worth shifting
 
 
@@ -151,6 +151,23 @@ class StoredRows(Rows):
         batches = spans(len(pieces), max(self.team.size, 2**22 / result_size))
         parts = (each for batch in batches for each in self.team.map(part, pieces[batch]))
         return reduce(np.ndarray.__iadd__, parts)
+
+
+def products(X: Matrix, V: Floats, team: Team) -> Floats:
+    """V Xᵀ. Rows that cannot be read where they lie are converted a batch at a time."""
+    is_plain = X.dtype == np.float64 and not sp.issparse(X) and X.flags.aligned
+    if sp.issparse(X) or (is_plain and X.flags.c_contiguous):
+        return StoredRows.of(X, team).times(V)
+    out, V = np.empty((len(V), len(X))), np.array(V, order="C")
+
+    def fill(span: slice) -> None:
+        if is_plain and X.flags.f_contiguous:  # as tables are
+            loops.multiply_columns(read_only(X.T), span.start, span.stop, V, out)
+        else:
+            out[:, span] = StoredRows.of(X[span], team).times(V)
+
+    team.map(fill, spans(len(X), max(CHUNK_VALUES / X.shape[1], _LEAST_BATCH)))
+    return out
 
 
 def _plain(array: Matrix, dtype: type) -> Matrix:

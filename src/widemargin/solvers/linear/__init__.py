@@ -4,6 +4,7 @@ With the gradient g = p − Xw − b, every loss is a maximum over one dual vari
 
     minimise  ½‖w‖² + ½ρb² + Σᵢ max { βᵢgᵢ − ½qᵢβᵢ² : lowerᵢ ≤ βᵢ ≤ upperᵢ }
 
-`newton` solves this whatever the conditioning. `coordinates` is quicker on easy, wide data, so
-there it goes first. `lasso` and `joint` are the L1 penalty and Crammer and Singer's loss.
+`newton` solves this whatever the conditioning. Quicker methods go first where they suit: `sprint`
+on few, narrow rows, and `coordinates` on wide ones. One judge decides whether any has finished.
+`lasso` and `joint` are the L1 penalty and Crammer and Singer's loss.
 """
