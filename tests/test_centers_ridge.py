@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 from widemargin import KernelRidge, kernels
-from widemargin.runtime.updates import add_square, subtract_product
+from widemargin.runtime.updates import add_square, factorise, subtract_product
 from widemargin.solvers.ridge import streamed_inverse
 from widemargin.solvers.ridge.streamed_plan import cheapest_plan
 
@@ -110,3 +110,12 @@ def test_products_in_place_touch_nothing_else(shape, dtype, padding):
     expected = np.c_[out + np.tril(left @ left.T), whole[:, n_rows:]]
     add_square(out, left)
     assert np.array_equal(whole, expected)
+
+
+@pytest.mark.parametrize("order", [1, 20, 200])
+def test_a_factor_in_place_reads_the_lower_triangle_alone(order):
+    rows = np.random.default_rng(0).normal(size=(order, 2 * order))
+    lower = np.tril(rows @ rows.T)
+    assert not factorise(-lower)
+    assert factorise(lower)
+    assert np.allclose(lower, np.linalg.cholesky(rows @ rows.T))

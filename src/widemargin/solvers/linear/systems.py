@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.monitor import Monitor
+from widemargin.runtime.updates import factorise
 from widemargin.solvers.linear.cholesky import FLAT
 from widemargin.solvers.linear.design import Design
 
@@ -34,10 +35,11 @@ def inverse_of(matrix: Floats, diagonal: Floats) -> Map:
     for damping in (1e-14, 1e-12, 1e-9, 1e-5, 1.0):
         damped = matrix.copy()
         damped.flat[:: len(damped) + 1] = total * (1 + damping)
-        factor, failed = lapack.dpotrf(damped.T, clean=False, overwrite_a=True)
-        if not failed:
-            return lambda v: lapack.dpotrs(factor, v.ravel())[0].reshape(v.shape)
-    return lambda v: v / total.reshape(v.shape)
+        if factorise(damped):
+            break
+    else:
+        return lambda v: v / total.reshape(v.shape)
+    return lambda v: lapack.dpotrs(damped.T, v.ravel())[0].reshape(v.shape)
 
 
 class Hessian(ABC):

@@ -68,10 +68,8 @@ def solve_streamed(
             continue
         images = residuals - left
         steps = _ratio(_inner(residuals, directions), _inner(directions, images)) * ~is_done
-        slopes, residuals = (
-            slopes + steps[:, None] * directions,
-            residuals - steps[:, None] * images,
-        )
+        slopes = slopes + steps[:, None] * directions
+        residuals = residuals - steps[:, None] * images
         scaled = inverse.solve(residuals)
         previous, sizes = sizes, _inner(residuals, scaled)
         onward = scaled + _ratio(sizes, previous)[:, None] * directions
@@ -80,9 +78,8 @@ def solve_streamed(
     trials, left, primals, excesses = best
     violations = _ratio(norms(left), sides)
     # The Hessian is at least α, which bounds the gap unless the preconditioner gives it exactly.
-    gaps = np.where(
-        (alphas > 0) & (not inverse.is_exact), _ratio(_inner(left, left), alphas), excesses
-    )
+    is_bound = (alphas > 0) & (not inverse.is_exact)
+    gaps = np.where(is_bound, _ratio(_inner(left, left), alphas), excesses)
     stop = Stop.TIME_LIMIT if monitor.out_of_time() else Stop.PRECISION
     coefficients, intercepts = features.coefficients(trials), loss.intercepts(trials)
     solutions = []
