@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import dump_svmlight_file
 
+MOST_TRAINING_ROWS = 10_000  # the peers take minutes on more, so later sizes keep the last models
 OURS = [sys.executable, "-m", "widemargin"]
 # Kinder to the peer than `train` is to itself: a small grid, no held-out score, no probabilities.
 TRAIN = """
@@ -69,35 +70,25 @@ def write_rows(folder, n_rows):
     frame.to_csv(folder / "rows.csv", index=False)
 
 
-def seconds(command, folder, limit):
-    """Infinity if it was stopped at the limit."""
+def seconds(command, folder):
     start = time.perf_counter()
-    try:
-        subprocess.run(command, cwd=folder, check=True, capture_output=True, timeout=limit)
-    except subprocess.TimeoutExpired:
-        return np.inf
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
     return time.perf_counter() - start
 
 
-def best_seconds(commands, folder, limit):
+def best_seconds(commands, folder):
     """The commands take turns. Only quick ones are repeated."""
-    best = [seconds(command, folder, limit) for command in commands]
+    best = [seconds(command, folder) for command in commands]
     if max(best) < 3:
-        best = np.minimum(best, [seconds(command, folder, limit) for command in commands])
+        best = np.minimum(best, [seconds(command, folder) for command in commands])
     return best
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[100, 10_000, 100_000])
-    parser.add_argument("--limit", type=float, default=20, help="seconds for one command")
-    parser.add_argument(
-        "--most-training-rows",
-        type=int,
-        default=10_000,
-        help="the peers take minutes to train on more, so later sizes keep the last models",
-    )
     arguments = parser.parse_args()
+    most_training_rows = max(MOST_TRAINING_ROWS, arguments.rows[0])
     print("| command | rows | widemargin, s | peer, s | peer / widemargin |")
     print("|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
@@ -105,12 +96,12 @@ def main():
         for n_rows in arguments.rows:
             write_rows(folder, n_rows)
             for name, (words, peer) in CASES.items():
-                is_too_long = name.endswith("train") and n_rows > arguments.most_training_rows
+                is_too_long = name.endswith("train") and n_rows > most_training_rows
                 if is_too_long or not shutil.which(peer[0]):
                     continue
                 commands = [*OURS, name, *words.split()], peer
-                ours, theirs = best_seconds(commands, folder, arguments.limit)
-                print(f"| {name} | {n_rows:,} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f} |")
+                ours, theirs = best_seconds(commands, folder)
+                print(f"| {name} | {n_rows:,} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f} |")
 
 
 if __name__ == "__main__":

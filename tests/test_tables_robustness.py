@@ -7,6 +7,7 @@ import os
 import random
 import subprocess
 import sys
+import zipfile
 
 import openpyxl
 import pandas as pd
@@ -123,6 +124,13 @@ def test_a_whole_file_must_fit_in_memory_but_a_stream_need_not(tmp_path, monkeyp
         assert sum(map(len, iter_data(path))) == 100_000
 
 
+def test_unpacking_to_disk_stops_at_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 2**20)
+    (path := tmp_path / "data").write_bytes(gzip.compress(b"PAR1\x15" + bytes(2**24), 1))
+    with pytest.raises(DataError, match="unpack it first"):
+        read_data(path)
+
+
 CAPPED = """
 import resource, sys, psutil
 from widemargin.tables import DataError, read_data
@@ -146,6 +154,9 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD1048576"] = 1
     book.save(corner := io.BytesIO())
+    with zipfile.ZipFile(swollen := io.BytesIO(), "w") as archive:
+        archive.writestr("[Content_Types].xml", "")
+        archive.infolist()[0].file_size = 3 * 2**30  # as its directory will claim
     files = [
         (b"a,b\n1,x\n", None),
         (b"1 1:1\n", None),
@@ -156,6 +167,7 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
         (b"1," * 200_001 + b"\n", "the limit is 200,000"),
         (b"1 99999999999:1\n", "over the limit of 268,435,456"),
         (corner.getvalue(), "column XFD and row 1,048,576"),
+        (swollen.getvalue(), "unpacks to over 2 GiB"),
         (endless(b"a,b\n", b"1,2\n"), "too large to hold"),
     ]
     for index, (content, _) in enumerate(files):

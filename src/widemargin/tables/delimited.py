@@ -129,7 +129,7 @@ def _chunks(source: Source, options: Options, delimiter: str, layout: Layout) ->
 
 
 def _body(source: Source, options: Options, layout: Layout) -> Iterator[tuple[int, bytes, bool]]:
-    """The rows' text. Blocks are joined for a wide table, and a short last one as a footer may."""
+    """The rows' text. A wide table's blocks are joined. So is a short last one, for its footer."""
     held: list[bytes] = []
     first_line = layout.first_line
     n_joined = min(1 + len(layout.names) // _COLUMNS_A_BLOCK, _MOST_BLOCKS)
