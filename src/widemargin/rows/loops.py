@@ -10,6 +10,7 @@ from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import borrowing_helper, jit
 
 _PREFETCHED_ENTRIES = 256
+_CACHED_VALUES = 2048
 _STRIP = 256  # rows
 
 
@@ -104,9 +105,12 @@ def prefetch_row(store: Store, row: int) -> None:
 
 @jit
 def multiply(store: Store, index: Indices, first: int, stop: int, V: Floats, out: Floats) -> None:
-    for k in range(len(V)):
-        for place in range(np.uintp(first), np.uintp(stop)):
-            out[k, place] = dot(store, index[place], V, k)
+    # A strip of dense rows stays in the cache for all of V. Under sparse ones, a row of V does.
+    strip = max(_CACHED_VALUES // store.width, 8) if store.width else max(stop - first, 1)
+    for top in range(first, stop, strip):
+        for k in range(len(V)):
+            for place in range(np.uintp(top), np.uintp(min(top + strip, stop))):
+                out[k, place] = dot(store, index[place], V, k)
 
 
 @jit

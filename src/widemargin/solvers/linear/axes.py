@@ -1,7 +1,5 @@
 """Searches in other axes than the rows' own. The L2 penalty is the same in any orthogonal ones.
 
-A few wide rows are tried first in their own span, where a pass costs far less.
-
 Columns that are large and nearly parallel cancel in XᵀX and in Xᵀβ. If that defeats a search, it is
 repeated along the principal axes, where the columns differ only in scale, which Newton ignores.
 """
@@ -9,17 +7,15 @@ repeated along the principal axes, where the columns differ only in scale, which
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import lapack
 
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats
-from widemargin.solvers.linear.problems import SMALL, Budget, Ending, Model, Offsets, Point, Verdict
+from widemargin.solvers.linear.problems import Budget, Ending, Model, Offsets, Point, Verdict
+from widemargin.solvers.linear.span import search_in_span
 from widemargin.solvers.outcome import Stop, certify
 
 _LARGEST_SVD, _MOST_VALUES = 5e8, 2**21  # more would hold up Ctrl-C
-_WIDE, _LEAST_WIDTH = 2, 700  # the first is columns for each row
 _NARROW, _PATIENCE = 64, 60  # columns, and rounds
-_REFINEMENTS, _FAITHFUL_GAP = 3, 1e-8
 _SAMPLE_ROWS = 1000  # more than the largest SVD has columns, so a sample has a full set of axes
 _MOST_FILLED = 2**24  # values in the dense copy of sparse rows
 
@@ -34,7 +30,7 @@ def search_in_any_axes(
 ) -> Ending:
     """The answer is in the rows' own axes, and its primal objective is measured there."""
     model = Model(rows, offsets)
-    if ending := _search_in_span(model, rows, linear, search, judge, budget):
+    if ending := search_in_span(model, rows, linear, search, judge, budget):
         return ending
     first = before_turning(lambda: search(model, rows), rows, budget)
     if first.stop != Stop.PRECISION or (axes := principal_axes(rows)) is None:
@@ -64,46 +60,6 @@ def before_turning(search: Callable[[], Ending], rows: StoredRows, budget: Budge
     budget.max_rounds = limit
     is_cut_short = ending.stop == Stop.MAX_ITER and budget.has_rounds
     return ending._replace(stop=Stop.PRECISION) if is_cut_short else ending
-
-
-def _search_in_span(
-    model: Model,
-    rows: StoredRows,
-    linear: Floats,
-    search: Callable[[Model, StoredRows], Ending],
-    judge: Callable[[Model, Point], Verdict],
-    budget: Budget,
-) -> Ending | None:
-    """On the Cholesky factor of XXᵀ. None if that would save little, or has lost digits."""
-    width, n_outputs = rows.store.width, linear.size // rows.n_rows
-    if rows.n_rows > SMALL or width < max(_WIDE * rows.n_rows, _LEAST_WIDTH / n_outputs):
-        return None
-    X = rows.store.values.reshape(-1, width)
-    own, firsts, index = np.unique(rows.index, return_index=True, return_inverse=True)
-    X = X if len(own) == len(X) else X[own]
-    factor, order, rank, _ = lapack.dpstrf((X @ X.T).T, overwrite_a=True)
-    if not rank:
-        return None
-    coordinates = np.empty((len(own), rank))
-    coordinates[order - 1] = np.triu(factor[:rank]).T
-    spanned, pivots = StoredRows.of(coordinates, rows.team).subset(index), firsts[order[:rank] - 1]
-    found, _, stop = search(Model(spanned, model.offsets), spanned)
-
-    # w is the combination of the pivot rows that gives them their values. Xᵀβ might cancel.
-    pull = model.design.transposed_times(found.beta)
-    theta, gradient = np.zeros_like(pull), linear - found.theta[..., rank:].sum(-1, keepdims=True)
-    theta[..., width:] = found.theta[..., rank:]
-    for _ in range(_REFINEMENTS):
-        amounts = lapack.dpotrs(factor[:rank, :rank], (gradient - found.gradient)[..., pivots].T)[0]
-        theta[..., :width] += rows.subset(pivots).transposed_times(amounts.T)
-        gradient = linear - model.design.times(theta)
-        verdict = judge(model, point := Point(theta, found.beta, gradient, pull))
-        if verdict.excess <= 1:
-            return Ending(point, verdict, None)
-    is_faithful = rank == len(own) or verdict.certificate.duality_gap < _FAITHFUL_GAP
-    if (is_faithful and verdict.certificate.converged) or (stop := budget.limit_met()):
-        return Ending.at(point, verdict, stop)
-    return None
 
 
 def principal_axes(rows: StoredRows) -> Floats | None:

@@ -1,4 +1,4 @@
-"""The L1 penalty, on a growing set of columns.
+"""The L1 penalty: by coordinate descent while that is quick, and then on a growing set of columns.
 
 |wⱼ| is the loss of one more row, which holds only column j and has the target 0. So with such rows
 and no ridge, this is the problem that `newton` solves. Where that row is free, wⱼ is 0.
@@ -10,12 +10,12 @@ from functools import cached_property, partial
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.rows.loops import Store
 from widemargin.rows.stored import StoredRows, arrange
-from widemargin.runtime.arrays import Floats, Indices, Matrix, read_only
-from widemargin.solvers.linear import coordinates, lasso_loops
+from widemargin.runtime.arrays import Floats, Indices, Matrix
+from widemargin.solvers.linear import coordinates
 from widemargin.solvers.linear.axes import along, before_turning, principal_axes
 from widemargin.solvers.linear.boxed import BoxedNewton, balanced, disagreement
+from widemargin.solvers.linear.lasso_descent import Descent
 from widemargin.solvers.linear.problems import (
     POLISH,
     SMALL,
@@ -31,8 +31,7 @@ from widemargin.solvers.linear.solve import size_of
 from widemargin.solvers.outcome import Stop, certify
 
 _MOST_DENSE_VALUES = 2**24
-_PASSES_PER_ROUND, _LEAST_ROUND, _MOST_ROUND = 8, 2e7, 1e9
-_PATIENCE, _FIRST_DAMPING, _LEAST_MARKUP = 4, 1e-3, 8
+_PATIENCE = 4  # rounds of coordinate descent that fail to halve the gap
 _FIRST_COLUMNS = 128
 _IDLE_PULL = 0.95
 _ROUGH_TOL = 1e-2  # while columns are still missing
@@ -107,24 +106,12 @@ class _Lasso:
 
     def descend(self, point: Point, budget: Budget) -> Ending:
         """By coordinates, for as long as the gap falls. `Stop.PRECISION` hands over to Newton."""
-        rows, loss, is_small = self._rows, self._loss, self._rows.n_rows <= SMALL
-        design = rows.store, rows.index, rows.n_columns
-        values, starts, places = lasso_loops.transposed(*design, len(self._prices) > rows.n_columns)
-        columns = Store(read_only(values), read_only(starts), read_only(places), 0)
-        fixed = design, columns, (loss.lower, loss.upper, loss.softness, 1 / loss.softness)
-        # A price at which no more columns pull hard enough than there are rows, if that is far off.
-        rank = max(len(point.pull) - rows.n_rows // 2 - 1, 0)
-        markup = float(np.partition(np.abs(point.pull), rank)[rank])
-        markup = markup if rank and markup > _LEAST_MARKUP else 1.0
-        outputs, tally = np.empty((3, rows.n_rows)), np.array([0, 0, _FIRST_DAMPING, markup])
-        work = min(max(_PASSES_PER_ROUND * 25.0 * len(columns.values), _LEAST_ROUND), _MOST_ROUND)
+        descent = Descent(self._rows, self._loss, self._prices, point.pull)
+        is_small = self._rows.n_rows <= SMALL
         level, least_gap, idle = POLISH / 2 if is_small else budget.tol / 2, math.inf, 0
         while idle < _PATIENCE:
-            outputs[lasso_loops.GRADIENT], outputs[lasso_loops.BETA] = point.gradient, point.beta
-            theta = point.theta.copy()
-            lasso_loops.descend(*fixed, self._prices, theta, outputs, tally, level, work)
-            rows.team.check()
-            point = self.point_at(theta)
+            markup = descent.markup
+            point = self.point_at(descent.round(point, level))
             verdict = self.assess(point, budget.tol)
             certificate = verdict.certificate
             if is_small:
@@ -132,8 +119,7 @@ class _Lasso:
             if ending := budget.ending_after_round(point, verdict):
                 return ending
             level = min(level, certificate.kkt_violation / 4)
-            is_quick = certificate.duality_gap < least_gap / 2 or tally[lasso_loops.MARKUP] < markup
-            markup = tally[lasso_loops.MARKUP]
+            is_quick = certificate.duality_gap < least_gap / 2 or descent.markup < markup
             least_gap, idle = (certificate.duality_gap, 0) if is_quick else (least_gap, idle + 1)
         return Ending(point, verdict, Stop.PRECISION)
 

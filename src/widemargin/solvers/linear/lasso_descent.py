@@ -8,23 +8,55 @@ from typing import Any
 import numpy as np
 
 from widemargin.rows.loops import Store, add_row, dot
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.rows.stored import StoredRows
+from widemargin.runtime.arrays import Floats, Indices, read_only
 from widemargin.runtime.jit import borrowing_helper, helper, jit
 from widemargin.solvers.linear import cholesky
+from widemargin.solvers.linear.problems import Loss, Point
 from widemargin.solvers.linear.sweeps import MOST_FREE, shuffle
 
-GRADIENT, BETA, _SHIFT = range(3)  # the rows of `outputs`
-SWEEPS, CREDIT, DAMPING, MARKUP = range(4)  # the tally, which lasts from one call to the next
+_GRADIENT, _BETA, _SHIFT = range(3)  # the rows of `outputs`
+_SWEEPS, _CREDIT, _DAMPING, _MARKUP = range(4)  # the tally, which lasts from one call to the next
 
 _ENTRY_COST, _VISIT_COST = 20, 100  # in dense values
 _IDLE_PULL = 0.8  # of its price; with less, a weight at 0 rests until the next call
 _REFRESH = 0.03  # of the violation over all columns; once below it, all are visited again
 _STAGE, _STAGE_LEVEL = 3.0, 0.5  # what divides the markup, and at what violation relative to it
 _MOST_HALVINGS = 8
+_PASSES_PER_ROUND, _LEAST_ROUND, _MOST_ROUND = 10, 2e7, 1e9  # the last two in dense values
+_FIRST_DAMPING = 1e-3
+_LEAST_MARKUP = 8  # a smaller one costs more stages than it saves
+
+
+class Descent:
+    def __init__(self, rows: StoredRows, loss: Loss, prices: Floats, pull: Floats) -> None:
+        """`prices` are those of each |θⱼ|, and `pull` is that on θ = 0."""
+        design, self._team = (rows.store, rows.index, rows.n_columns), rows.team
+        values, starts, places = _transposed(*design, len(prices) > rows.n_columns)
+        columns = Store(read_only(values), read_only(starts), read_only(places), 0)
+        boxes = loss.lower, loss.upper, loss.softness, 1 / loss.softness
+        self._fixed = design, columns, boxes, prices
+        work = _PASSES_PER_ROUND * _ENTRY_COST * len(values)
+        self._work = float(min(max(work, _LEAST_ROUND), _MOST_ROUND))
+        # At this price, only half as many weights want to move as there are rows.
+        rank = len(pull) - rows.n_rows // 2 - 1
+        markup = np.partition(np.abs(pull), rank)[rank] if rank > 0 else 1.0
+        self._tally = np.array([0, 0, _FIRST_DAMPING, markup if markup > _LEAST_MARKUP else 1.0])
+
+    @property
+    def markup(self) -> float:
+        return float(self._tally[_MARKUP])
+
+    def round(self, point: Point, level: float) -> Floats:
+        """θ after a bounded stretch of work, or once no slope is steeper than `level`."""
+        self._team.check()
+        theta, outputs = point.theta.copy(), np.array([point.gradient, point.beta, point.beta])
+        _descend(*self._fixed, theta, outputs, self._tally, level, self._work)
+        return theta
 
 
 @jit
-def transposed(store: Store, index: Indices, n_columns: int, has_ones: bool) -> Any:
+def _transposed(store: Store, index: Indices, n_columns: int, has_ones: bool) -> Any:
     """The values, starts and rows of the sparse columns, with one of ones last if it is wanted."""
     values, starts, columns, width = store
     ends, entries, rows = np.empty(n_columns + 3, np.intp), np.empty(0), np.empty(0, np.uint32)
@@ -50,7 +82,7 @@ def transposed(store: Store, index: Indices, n_columns: int, has_ones: bool) -> 
 def _moved(loss: Any, outputs: Floats, i: Any, fall: float) -> tuple[float, float]:
     """A row's β if its gradient falls so far, and the change in its loss, to full precision."""
     lower, upper, softness, gains = loss
-    g, before = outputs[GRADIENT, i], outputs[BETA, i]
+    g, before = outputs[_GRADIENT, i], outputs[_BETA, i]
     after = min(max((g - fall) * gains[i], lower[i]), upper[i])
     return after, (after - before) * (g - softness[i] * (after + before) / 2) - after * fall
 
@@ -65,7 +97,7 @@ def _step(
     curvature = most = 0.0
     for at in range(first, stop):
         own = gains[rows[at]] * values[at] ** 2
-        curvature += own * (outputs[BETA, rows[at]] != 0)
+        curvature += own * (outputs[_BETA, rows[at]] != 0)
         most += own
     curvature, now, change = max(curvature, most / 2**_MOST_HALVINGS), w, 0.0
     while True:
@@ -73,8 +105,8 @@ def _step(
         goal = (drive - min(max(drive, -price), price)) / curvature if most else 0.0
         for at in range(first, stop):
             i, fall = rows[at], (goal - now) * values[at]
-            outputs[BETA, i], own = _moved(loss, outputs, i, fall)
-            outputs[GRADIENT, i] -= fall
+            outputs[_BETA, i], own = _moved(loss, outputs, i, fall)
+            outputs[_GRADIENT, i] -= fall
             change += own
         if change + price * (abs(goal) - abs(w)) <= 0 or not curvature < most:
             return goal
@@ -97,7 +129,7 @@ def _hessian(
     row, at_of = cholesky.workspace(one, count), np.empty(count, np.uintp)
     has_ones = places[-1] >= 0
     for i in range(len(index)):
-        if outputs[BETA, i] == 0:
+        if outputs[_BETA, i] == 0:
             continue
         if width:
             for a in range(count):
@@ -139,7 +171,7 @@ def _leap(
     _hessian(store, index, loss[3], outputs, free[:count], places, space[:count])
     for a in range(count):
         j, diagonal[a] = free[a], damping * space[a, a]
-        step[a] = dot(columns, j, outputs, np.intp(BETA)) - np.copysign(prices[j], theta[j])
+        step[a] = dot(columns, j, outputs, np.intp(_BETA)) - np.copysign(prices[j], theta[j])
     cholesky.solve_in_place(space[:count], diagonal, space[count:], step)
     share, goals = 1.0, diagonal
     for _ in range(_MOST_HALVINGS):
@@ -158,8 +190,8 @@ def _leap(
             for a in range(count):
                 theta[free[a]] = goals[a]
             for i in range(len(index)):
-                outputs[BETA, i] = _moved(loss, outputs, i, outputs[_SHIFT, i])[0]
-                outputs[GRADIENT, i] -= outputs[_SHIFT, i]
+                outputs[_BETA, i] = _moved(loss, outputs, i, outputs[_SHIFT, i])[0]
+                outputs[_GRADIENT, i] -= outputs[_SHIFT, i]
             return share
         share /= 2
     return 0.0
@@ -172,7 +204,7 @@ def _adapted(damping: float, share: float) -> float:
 
 
 @jit
-def descend(
+def _descend(
     design: Any,
     columns: Store,
     loss: Any,
@@ -183,23 +215,20 @@ def descend(
     level: float,
     most_work: float,
 ) -> None:
-    """Until no slope is steeper than `level` on a pass over all columns, or the work is done.
-
-    The prices start marked up and fall in stages, which keeps the weights few all the way.
-    """
+    """The prices start marked up and fall in stages, which keeps the weights few all the way."""
     places, starts, count, work = np.empty(len(theta), np.intp), columns.starts, 0, 0.0
     n_rows, prices, is_fresh, enough = outputs.shape[1], np.empty(len(theta)), True, np.inf
     while work < most_work:
         if is_fresh:
             count = len(theta)
             for j in range(count):
-                places[j], prices[j] = j, tally[MARKUP] * true_prices[j]
-        shuffle(places, count, tally[SWEEPS])
+                places[j], prices[j] = j, tally[_MARKUP] * true_prices[j]
+        shuffle(places, count, tally[_SWEEPS])
         n_kept = n_free = 0
         violation = own_work = entries = 0.0
         for t in range(count):
             j = places[t]
-            pull, size = dot(columns, j, outputs, np.intp(BETA)), starts[j + 1] - starts[j]
+            pull, size = dot(columns, j, outputs, np.intp(_BETA)), starts[j + 1] - starts[j]
             own_work += _VISIT_COST + _ENTRY_COST / 4 * size
             slope = (
                 abs(pull - np.copysign(prices[j], theta[j])) if theta[j] else abs(pull) - prices[j]
@@ -210,18 +239,22 @@ def descend(
             places[n_kept] = j
             n_kept += theta[j] != 0 or abs(pull) > _IDLE_PULL * prices[j]
             n_free, entries = n_free + (theta[j] != 0), entries + size * (theta[j] != 0)
-        goal = level if tally[MARKUP] == 1 else _STAGE_LEVEL * tally[MARKUP]
+        goal = level if tally[_MARKUP] == 1 else _STAGE_LEVEL * tally[_MARKUP]
         if is_fresh and not violation > goal:
-            if tally[MARKUP] == 1:
+            if tally[_MARKUP] == 1:
                 return
-            tally[MARKUP] = max(tally[MARKUP] / _STAGE, 1.0)
+            tally[_MARKUP] = max(tally[_MARKUP] / _STAGE, 1.0)
         enough = max(goal, _REFRESH * violation) if is_fresh else enough
         count, work, is_fresh = n_kept, work + own_work, violation <= enough
-        tally[SWEEPS] += 1
-        tally[CREDIT] += own_work
+        tally[_SWEEPS] += 1
+        tally[_CREDIT] += own_work
         cost = (
             n_free**3 / 12 + entries**2 / n_rows / 2 + _ENTRY_COST * (entries + n_rows + len(theta))
         )
-        if 0 < n_free <= MOST_FREE and tally[CREDIT] > cost and violation > level:
-            share = _leap(design, columns, loss, prices, theta, outputs, tally[DAMPING])
-            tally[CREDIT], tally[DAMPING], work = 0.0, _adapted(tally[DAMPING], share), work + cost
+        if 0 < n_free <= MOST_FREE and tally[_CREDIT] > cost and violation > level:
+            share = _leap(design, columns, loss, prices, theta, outputs, tally[_DAMPING])
+            tally[_CREDIT], tally[_DAMPING], work = (
+                0.0,
+                _adapted(tally[_DAMPING], share),
+                work + cost,
+            )
