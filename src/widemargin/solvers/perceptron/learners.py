@@ -2,17 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widemargin.gram.base import Gram
 from widemargin.rows.loops import Store, add_row, dot, prefetch_row
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats, Indices, Values
 from widemargin.runtime.jit import borrowing_helper, jit
-from widemargin.solvers.perceptron.progress import Progress, Rule, note_mistake, note_rows
+from widemargin.solvers.perceptron.progress import Progress, note_mistake, note_rows
 
 _BLOCK = 256  # rows that the kernel form learns from between updates of all scores
 _WORK_PER_CALL, _WORK_PER_THREAD = 2**27, 2**21  # in values read
@@ -83,8 +82,9 @@ class LinearLearner(Learner):
         rows, outputs = self._rows, progress.running()
 
         def learn(own: Indices) -> None:
-            shared = *self.lesson, *self.state, *progress, mistakes
-            _visit_rows(rows.store, rows.index, orders, own, *shared)
+            _visit_rows(
+                rows.store, rows.index, orders, own, self.lesson, self.state, progress, mistakes
+            )
 
         affordable = int(orders.size * len(outputs) * rows.row_cost / _WORK_PER_THREAD)
         if (threads := min(affordable, len(outputs), rows.team.size)) > 1:
@@ -111,8 +111,9 @@ class KernelLearner(Learner):
         errs = not (signs * (scores + self.state.tallies[outputs, _BIAS, None]) > 0).all()
         rows, updates = self._rows[places], np.zeros(scores.shape)
         tile = self._gram.block(rows, rows) if errs else np.empty((0, 0))  # only a mistake reads it
-        shared = *self.lesson, *self.state, *progress, mistakes
-        _visit_tile(tile, scores, updates, places, outputs, *shared)
+        _visit_tile(
+            tile, scores, updates, places, outputs, self.lesson, self.state, progress, mistakes
+        )
         if errs:
             moved, sums = updates.any(axis=0), self._scores[outputs]
             self._gram.accumulate(rows[moved], updates.compress(moved, axis=1), self._rows, sums)
@@ -137,16 +138,13 @@ def _visit_rows(
     index: Indices,
     orders: Indices,
     outputs: Indices,
-    positives: Indices,
-    steps: Floats,
-    has_intercept: bool,
-    weights: Floats,
-    lagged: Floats,
-    tallies: Floats,
-    rule: Rule,
-    entries: NDArray[Any],
+    lesson: Lesson,
+    state: State,
+    progress: Progress,
     mistakes: Indices,
 ) -> None:
+    (positives, steps, has_intercept), (weights, lagged, tallies) = lesson, state
+    rule, entries = progress
     count, is_far = orders.shape[1], len(store.values) > _CACHED_VALUES
     rows, own_outputs = np.empty(count, np.intp), np.empty(count, np.intp)
     own_steps, running = np.empty(count), np.empty(len(outputs), np.uintp)
@@ -190,16 +188,13 @@ def _visit_tile(
     updates: Floats,
     places: Indices,
     outputs: Indices,
-    positives: Indices,
-    steps: Floats,
-    has_intercept: bool,
-    weights: Floats,
-    lagged: Floats,
-    tallies: Floats,
-    rule: Rule,
-    entries: NDArray[Any],
+    lesson: Lesson,
+    state: State,
+    progress: Progress,
     mistakes: Indices,
 ) -> None:
+    (positives, steps, has_intercept), (weights, lagged, tallies) = lesson, state
+    rule, entries = progress
     for own in range(len(outputs)):
         k = outputs[own]
         for t in range(len(places)):
