@@ -67,11 +67,12 @@ class Hessian(ABC):
         if cost < math.inf and (self._is_hard or affordable < _FEWEST_PRODUCTS):
             return solve_directly(target)
         diagonal = self._ridge + _DIAGONAL_SHARE * self._curved_diagonal()
-        diagonal[diagonal <= 0] = FLAT
-        limit = int(min(affordable, _MOST_PRODUCTS))
-        solution, is_accurate = self._iterate(target, lambda v: v / diagonal, accuracy, limit)
+        is_flat = diagonal <= 0  # such as a free intercept with no free rows; it would diverge
+        diagonal[is_flat] = FLAT
+        limit, curved = int(min(affordable, _MOST_PRODUCTS)), target * ~is_flat
+        solution, is_accurate = self._iterate(curved, lambda v: v / diagonal, accuracy, limit)
         self._is_hard |= not is_accurate and cost < math.inf
-        return solution
+        return np.where(is_flat, target / FLAT, solution)
 
     def _iterate(
         self, target: Floats, precondition: Map, accuracy: float, limit: int
