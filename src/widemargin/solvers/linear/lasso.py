@@ -31,7 +31,7 @@ from widemargin.solvers.linear.solve import size_of
 from widemargin.solvers.outcome import Stop, certify
 
 _MOST_DENSE_VALUES = 2**24
-_PATIENCE = 4  # rounds of coordinate descent that fail to halve the gap
+_PATIENCE, _LENIENCE = 4, 0.15  # rounds of coordinate descent that fail to halve the gap
 _FIRST_COLUMNS = 128
 _IDLE_PULL = 0.95
 _ROUGH_TOL = 1e-2  # while columns are still missing
@@ -108,7 +108,8 @@ class _Lasso:
         """By coordinates, for as long as the gap falls. `Stop.PRECISION` hands over to Newton."""
         descent = Descent(self._rows, self._loss, self._prices, point.pull)
         is_small = self._rows.n_rows <= SMALL
-        level, least_gap, idle = POLISH / 2 if is_small else budget.tol / 2, math.inf, 0
+        level, least_gap, idle = POLISH / 2 if is_small else budget.tol / 2, math.inf, 0.0
+        primal = math.inf
         while idle < _PATIENCE:
             markup = descent.markup
             point = self.point_at(descent.round(point, level))
@@ -120,7 +121,10 @@ class _Lasso:
                 return ending
             level = min(level, certificate.kkt_violation / 4)
             is_quick = certificate.duality_gap < least_gap / 2 or descent.markup < markup
-            least_gap, idle = (certificate.duality_gap, 0) if is_quick else (least_gap, idle + 1)
+            # The gap can lag far behind the objective, so a fall in that earns more patience.
+            idle += _LENIENCE if certificate.primal < (1 - budget.tol / 10) * primal else 1
+            least_gap, idle = (certificate.duality_gap, 0) if is_quick else (least_gap, idle)
+            primal = certificate.primal
         return Ending(point, verdict, Stop.PRECISION)
 
     def assess(self, point: Point, tol: float, columns: Indices | slice = slice(None)) -> Verdict:
