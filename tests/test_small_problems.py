@@ -1,6 +1,7 @@
 """The compiled routes for small problems, against the general solver and closed forms."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,15 +11,26 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn import svm
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
 
-from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.rows.distinct import distinct_rows
 from widemargin.solvers.coupling import LEAST_PROBABILITY, class_probabilities
 from widemargin.solvers.dual.problems import fill
 from widemargin.solvers.dual.seeds import empty_to
 
-GENERAL = {"max_iter": 10**9}  # any limit on the steps rules the compiled routes out
 seeded = settings(max_examples=40, deadline=None, derandomize=True)
+
+
+def by_both_routes(model, *data):
+    """As fitted by default, and by the general solver, since no quick answer is good enough."""
+    with (
+        mock.patch("widemargin.solvers.dual.solve.most_noise", return_value=0.0),
+        mock.patch("widemargin.solvers.dual.small_pairs.most_noise", return_value=0.0),
+    ):
+        general = clone(model).fit(*data)
+    return model.fit(*data), general
 
 
 def classes(sizes, seed=0, spread=1):
@@ -47,10 +59,7 @@ def test_a_small_pair_whose_w_vanishes_is_refused():
 def test_small_pairs_are_calibrated_as_large_ones_are(kind, sizes):
     X, y = classes(sizes)
     weights = np.random.default_rng(0).uniform(0.8, 1.2, len(y))
-    quick, general = (
-        kind(probability=True, random_state=0, **route).fit(X, y, weights)
-        for route in ({}, GENERAL)
-    )
+    quick, general = by_both_routes(kind(probability=True, random_state=0), X, y, weights)
     assert_allclose(quick.decision_function(X), general.decision_function(X), atol=1e-9)
     assert_allclose(quick.predict_proba(X), general.predict_proba(X), atol=0.01)
 
@@ -70,7 +79,7 @@ def test_the_certificate_of_many_pairs_is_that_of_one_of_them():
 @given(st.sampled_from([SVC, NuSVC, SVR, NuSVR, OneClassSVM]), st.integers(4, 50), st.integers(0))
 def test_one_call_reaches_the_general_solvers_optimum(kind, size, seed):
     X, y = classes([size, size], seed)
-    quick, general = (kind(**route).fit(X, y).certificate_ for route in ({}, GENERAL))
+    quick, general = (model.certificate_ for model in by_both_routes(kind(), X, y))
     assert_allclose(quick.dual, general.dual, rtol=1e-10)
     assert quick.kkt_violation < 1e-11
 
@@ -120,3 +129,39 @@ def test_sparse_rows_whose_fingerprints_collide_stay_distinct():
     )
     distinct = distinct_rows(X, np.zeros(7), np.ones(7), fingerprints=np.zeros(7))
     assert_array_equal(distinct.owners, [0, 0, 1, 2, 3, 4, 4])
+
+
+def test_one_pair_far_from_the_origin_takes_the_others_to_the_feature_map():
+    X, y = classes([15] * 4)
+    X = X[:, :2] + 1e5 * (y[:, None] > 1)
+    options = {
+        "kernel": "poly",
+        "degree": 2,
+        "gamma": 1,
+        "C": 100,
+        "decision_function_shape": "ovo",
+    }
+    model = SVC(**options).fit(X, y)
+    near = SVC(**options).fit(X[y < 2], y[y < 2])
+    assert model._expansion.is_lifted
+    assert_allclose(
+        model.decision_function(X[y < 2])[:, 0], -near.decision_function(X[y < 2]), atol=1e-3
+    )
+
+
+def test_many_small_classes_under_a_supplied_kernel():
+    X, y = classes([8] * 12)
+    expected = SVC(kernel="linear").fit(X, y).decision_function(X)
+    assert_allclose(SVC(kernel="precomputed").fit(X @ X.T, y).decision_function(X @ X.T), expected)
+    model = SVC(kernel=lambda A, B: np.einsum("id,jd->ij", A, B)).fit(X, y)
+    assert_allclose(model.decision_function(X), expected)
+    assert_array_equal(model.decision_function(X[:2]), model.decision_function(X)[:2])
+    with pytest.raises(ValueError, match="not symmetric"):
+        SVC(kernel="precomputed").fit(X @ X.T + (y[:, None] > y), y)
+
+
+def test_a_search_over_many_small_classes_scores_as_scikit_learns():
+    X, y = classes([10] * 16, spread=2)
+    search = SVCCV(Cs=[1, 10], gammas=[0.1]).fit(X, y)
+    reference = GridSearchCV(svm.SVC(gamma=0.1, tol=1e-9), {"C": [1, 10]}).fit(X, y)
+    assert_allclose(*(each.cv_results_["mean_test_score"] for each in (search, reference)))

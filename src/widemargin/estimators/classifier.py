@@ -23,6 +23,7 @@ from widemargin.estimators.training import Training
 from widemargin.estimators.voting import pair_table, tally
 from widemargin.estimators.warm import LastFit
 from widemargin.gram.base import Gram
+from widemargin.rows.shards import Shards
 from widemargin.runtime.arrays import Floats, count_rows, inner, take_rows
 from widemargin.solvers.coupling import class_probabilities
 from widemargin.solvers.dual.problems import Problem
@@ -104,7 +105,7 @@ class KernelClassifier(Classifier, KernelMachine, ABC):
         if self._wants_probabilities:
             calibration = Calibration(training, labels.codes, self.random_state)
         fits = PairFits(self, training, labels, calibration)
-        if n_classes > 2 and self._soft_nu is not None and training.suits_small_pairs:
+        if n_classes > 2 and self._soft_nu is not None and not isinstance(training.X, Shards):
             fits.solve_small(self._cost, self._soft_nu)
         fits.solve_rest(last.on(training, n_classes - 1))
 

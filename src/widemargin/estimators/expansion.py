@@ -1,5 +1,6 @@
 """A fitted kernel model as a function: weighted sums of kernel values, plus intercepts."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from widemargin.gram.compiled import CompiledGram
 from widemargin.gram.devices import Device, device_if_present, is_ready_on, is_tensor
 from widemargin.gram.supplied import PrecomputedGram
 from widemargin.kernels.features import polynomial_features
-from widemargin.rows.stored import StoredRows
+from widemargin.rows.stored import products
 from widemargin.rows.survey import survey
 from widemargin.runtime import simd
 from widemargin.runtime.arrays import Floats, Indices, count_rows, spans, take_rows, to_dense
@@ -27,6 +28,7 @@ _SMALL_MODEL = 1000  # support vectors; such a model is quick enough in float64
 _BATCH_VALUES = 2**20
 _BATCH_ROWS = (64, 4096)
 _FEW_ROWS = 6
+_DENSE_ENOUGH = 0.25  # of w's entries
 _DEVICE_BATCHES = 4  # a device takes this many batches as one
 
 
@@ -70,7 +72,7 @@ class Expansion:
         check_domain(self.formula, X)
         n_rows, n_outputs = count_rows(X), len(self.intercepts)
         is_plain = self.is_lifted or self.formula == LINEAR
-        by_column = self._by_column if is_plain and sp.issparse(self.vectors) else None
+        w = self._w if is_plain else None
         gram = None if is_plain else self._gram_on(device_if_present(device))
 
         def evaluate_batch(batch: slice) -> NDArray[Any]:
@@ -80,10 +82,10 @@ class Expansion:
             if self.is_lifted:
                 with np.errstate(over="ignore", invalid="ignore"):  # reported below
                     rows = polynomial_features(self.formula, rows)
-            if by_column is not None:
-                outputs += to_dense(rows @ by_column).T
-            elif is_plain:
-                outputs += StoredRows.of(rows, team).times(self.vectors)
+            if w is not None and sp.issparse(w):
+                outputs += to_dense(rows @ w.T).T
+            elif w is not None:
+                outputs += products(rows, w, team)
             elif gram is not None:
                 self._add_parts(gram.against(rows, team), columns, outputs)
             if not np.isfinite(outputs).all():
@@ -101,10 +103,18 @@ class Expansion:
             return np.concatenate(team.map(evaluate_batch, spans(n_rows, size)))
 
     def _add_parts(self, crossed: Gram, columns: Indices, outputs: Floats) -> None:
-        """A sweep computes a strip of columns, so a few rows go on its other side."""
-        if len(columns) <= _FEW_ROWS and len(self.parts) > 1 and isinstance(crossed, CompiledGram):
-            values = crossed.transposed().block(columns, np.arange(self.vectors.shape[0]))
-            _add_joined(values.astype(np.float64, copy=False), *self._joined, outputs)
+        """A few rows meet all the parts in one call."""
+        if (
+            len(columns) <= _FEW_ROWS
+            and len(self.parts) > 1
+            and not isinstance(crossed, RemoteGram)
+        ):
+            vectors = np.arange(count_rows(self.vectors))
+            if isinstance(crossed, CompiledGram):  # which computes a whole strip of columns
+                values = crossed.transposed().block(columns, vectors)
+            else:
+                values = crossed.block(vectors, columns)[:, : len(columns)].T
+            _add_joined(np.ascontiguousarray(values, np.float64), *self._joined, outputs)
             return
         for part in self.parts:
             sums = outputs[part.outputs]
@@ -126,9 +136,11 @@ class Expansion:
         return shapes, vectors.astype(np.intp), weights, outputs.astype(np.intp)
 
     @cached_property
-    def _by_column(self) -> Any:
-        """A sparse w, transposed once, since that takes time in the number of columns."""
-        return self.vectors.T.tocsr()
+    def _w(self) -> Any:
+        """If it stays sparse it is stored by column, which takes time in the number of columns."""
+        w = self.vectors
+        is_empty = sp.issparse(w) and w.nnz < _DENSE_ENOUGH * math.prod(w.shape)
+        return w.tocsc() if is_empty else to_dense(w)
 
     def _gram_on(self, device: Device | None) -> Gram | None:
         grams = vars(self).setdefault("_grams", {})

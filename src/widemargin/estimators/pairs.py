@@ -5,6 +5,7 @@ import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from widemargin.estimators.calibration import Calibration
 from widemargin.estimators.labels import Labels
@@ -76,12 +77,18 @@ class PairFits:
 
     def solve_rest(self, before: Floats | None) -> None:
         """Solve the other pairs one by one, starting from the last fit's coefficients if given."""
-        if not (is_unsolved := np.isnan(self.margins)).any():
+        is_unsolved = np.isnan(self.margins)
+        self._solve_each(is_unsolved, before)
+        if self._training.lift:  # one pair's move to the feature map takes all the others along
+            self._solve_each(~is_unsolved, before)
+
+    def _solve_each(self, is_chosen: NDArray[np.bool_], before: Floats | None) -> None:
+        if not is_chosen.any():
             return
         pairs = enumerate(itertools.combinations(range(len(self._members)), 2))
-        rest = list(itertools.compress(pairs, is_unsolved.tolist()))
-        sizes = [len(self._members[a]) + len(self._members[b]) for _, (a, b) in rest]
-        self._training.run(lambda task, solve: self._solve(*task, solve, before), rest, sizes)
+        tasks = list(itertools.compress(pairs, is_chosen.tolist()))
+        sizes = [len(self._members[a]) + len(self._members[b]) for _, (a, b) in tasks]
+        self._training.run(lambda task, solve: self._solve(*task, solve, before), tasks, sizes)
 
     def _solve(
         self, index: int, classes: tuple[int, int], solve: Solver, before: Floats | None

@@ -1,6 +1,5 @@
 """What the problems of one kernel fit share: rows, kernel, threads, memory and the clock."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -95,13 +94,6 @@ class Training:
         self.linear = None
         if formula == formulas.LINEAR and not isinstance(X, Shards):
             self.linear = LinearKernel(X, rows, self.origin, self.grams.exact, self.settings)
-
-    @property
-    def suits_small_pairs(self) -> bool:
-        """Whether no step limit applies, and no pair could ask for the rows to be lifted."""
-        is_local = formulas.is_built_in(self.formula) and not isinstance(self.X, Shards)
-        may_lift = not self.linear and is_local and Lift.is_possible(self.formula, self.X)
-        return is_local and self.settings.max_steps == math.inf and not may_lift
 
     def run(
         self, job: Callable[[Task, Solver], Result], tasks: Sequence[Task], sizes: Sequence[int]

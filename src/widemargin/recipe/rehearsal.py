@@ -45,7 +45,7 @@ def _fits() -> list[tuple[Any, Any, Any]]:
         (SVC(), dense[:150], three[:150]),
         (SVC(probability=True), dense[:150], three[:150]),
         (NuSVC(), dense[:150], two[:150]),
-        (SVC(max_iter=1000), dense[:150], two[:150]),
+        (SVC(tol=1e-14), dense[:150], two[:150]),
         (SVC(kernel="precomputed"), square, two[:300]),
         (SVC(kernel="precomputed"), square.astype(np.float32), two[:300]),
         (LinearSVC(), sparse[:, :200].toarray(), two),

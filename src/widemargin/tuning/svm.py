@@ -32,6 +32,8 @@ from widemargin.tuning.unit import Unit, Unshareable
 
 # Rows of one problem. Beyond these, shrinking beats a stored matrix of cheap or of costly values.
 _MOST_STORED, _MOST_STORED_IF_COSTLY = 6000, 12_000
+# Such classes' pairs go quicker in the compiled loop of a plain fit than along paths.
+_MANY_CLASSES, _FEW_ROWS = 16, 60
 
 
 def may_store_measures(stage: Stage) -> bool:
@@ -42,7 +44,8 @@ def may_store_measures(stage: Stage) -> bool:
 def score_classifier(unit: Unit, team: Team, clock: Monitor) -> None:
     stage, class_weight = unit.stage, unit.model.class_weight
     classes, codes = np.unique(stage.y, return_inverse=True)
-    if len(classes) != unit.scoring.n_classes:
+    are_many_and_small = len(classes) >= _MANY_CLASSES and len(codes) <= _FEW_ROWS * len(classes)
+    if len(classes) != unit.scoring.n_classes or are_many_and_small:
         raise Unshareable
     weights = np.array(
         [encode_labels(stage.y, own, class_weight).weights for own in stage.fold_weights]

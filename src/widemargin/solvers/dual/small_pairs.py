@@ -77,7 +77,8 @@ def solve_small_pairs(
         within[start:stop, : stop - start] = gram.block(own, own)[:, : stop - start]
     sizes, errors = gram.rounding()
     classes = _Classes(codes, ends, places, costs[places], sizes[rows], errors[rows], within)
-    shared = classes, nu, calibration, most_noise(settings.tol), GAP_PER_TOL * settings.tol
+    limits = most_noise(settings.tol), GAP_PER_TOL * settings.tol, float(settings.max_steps)
+    shared = classes, nu, calibration, limits
 
     def solve_class(first: int) -> None:
         """Against each later class."""
@@ -98,13 +99,13 @@ def _solve_class(
     classes: _Classes,
     nu: float,
     calibration: tuple[Floats, Floats] | None,
-    noise_limit: float,
-    gap_limit: float,
+    limits: tuple[float, float, float],
     coefficients: Floats,
     table: Floats,
 ) -> tuple[int, float]:
     """Return how many pairs were solved, and their largest violation."""
     codes, ends, places, costs, sizes, errors, within = classes
+    noise_limit, gap_limit, step_limit = limits
     zero: Any = np.intp(0)  # a literal would have each callee compiled again, for that constant
     space, n_solved, worst = aligned(zero + SMALL * SMALL, within.dtype), 0, 0.0
     top, n_first, code = ends[first], ends[first + 1] - ends[first], codes[first]
@@ -147,7 +148,8 @@ def _solve_class(
             other, other_gap = offset_and_gap(variables, n_first, count)
             offset, margin, gap = (offset + other) / 2, abs(other - offset) / 2, gap + other_gap
         is_exact = noise <= noise_limit * min(margin, 1.0) and gap <= gap_limit * abs(dual)
-        if not (is_exact and 2 * abs(dual) > (LEAST_SEPARATION * total * reach) ** 2):
+        has_w = 2 * abs(dual) > (LEAST_SEPARATION * total * reach) ** 2
+        if not (is_exact and has_w and steps <= step_limit):
             continue
 
         if calibration is not None:

@@ -1,6 +1,5 @@
 """From a problem to a certified solution: which precision to work in, and when to stop."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -113,8 +112,6 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
 
 def _solve_at_once(problem: Problem, gram: Gram, settings: Settings) -> Solution | None:
     """A small problem's solution, unless it is too ill-conditioned to be plainly right."""
-    if settings.max_steps < math.inf:
-        return None
     rows, linear = problem.rows, problem.linear
     beta = problem.start.copy() if problem.seed is None else _first_variables(problem, gram).beta
     variables = Variables(rows, beta, linear.copy(), problem.lower, problem.upper, problem.split)
@@ -123,7 +120,8 @@ def _solve_at_once(problem: Problem, gram: Gram, settings: Settings) -> Solution
     certificate = certify(True, violation, problem.objective(variables), gap)
     is_exact = noise <= most_noise(settings.tol) * problem.tolerance_scale(offsets)
     is_closed = certificate.duality_gap <= GAP_PER_TOL * settings.tol
-    if not (is_exact and is_closed) or problem.is_hopeless(certificate.dual):
+    is_allowed = steps <= settings.max_steps
+    if not (is_exact and is_closed and is_allowed) or problem.is_hopeless(certificate.dual):
         return None
     settings.monitor.report(None, violation, finished=True)
     return Solution(beta, variables.gradient, offsets, certificate, steps, None, noise, gram)
