@@ -24,10 +24,12 @@ from widemargin.estimators.voting import pair_table, tally
 from widemargin.estimators.warm import LastFit
 from widemargin.gram.base import Gram
 from widemargin.rows.shards import Shards
-from widemargin.runtime.arrays import Floats, count_rows, inner, take_rows
+from widemargin.runtime.arrays import Floats, count_rows, inner, spans, take_rows
 from widemargin.solvers.coupling import class_probabilities
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.solve import Solution
+
+_UNSEEN_AT_ONCE = 8192  # rows, which may have to be fetched from a cluster
 
 
 def _has_probabilities(model: "KernelClassifier") -> bool:
@@ -136,10 +138,12 @@ class KernelClassifier(Classifier, KernelMachine, ABC):
         distinct = training.distinct
         values = np.full(len(labels.codes), np.nan)
         values[distinct.copies] = decisions[distinct.owners]
-        if len(unseen := np.flatnonzero((labels.weights == 0) & (labels.codes >= 0))):
-            rows = take_rows(training.X, unseen)
+        unseen = ((labels.weights == 0) & (labels.codes >= 0)).nonzero()[0]
+        for span in spans(len(unseen), _UNSEEN_AT_ONCE):
+            rows = take_rows(training.X, unseen[span])
             with suppress(ValueError):  # such a row may be junk on which the kernel overflows
-                values[unseen] = self._expansion.evaluate(rows, self.n_jobs, lambda own: own[0])
+                outputs = self._expansion.evaluate(rows, self.n_jobs, lambda own: own[0])
+                values[unseen[span]] = outputs
         return np.maximum(0, 1 - (2 * labels.codes - 1) * values)
 
     @lazy_on_dask
