@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_svmlight_file
 
+from benchmarks.results import record
 from widemargin.tables import read_data
 
 N_FEATURES = 20
@@ -102,6 +103,8 @@ def main():
                 turns = range(5 if n_rows > 10_000 else 15)
                 times = [[seconds(read, path) for read in (read_data, peer)] for _ in turns]
                 ours, theirs = np.min(times, axis=0)
+                peer_name = "scikit-learn" if peer is load_svmlight_file else "pandas"
+                record("reading", f"{name}, {n_rows:,} rows", ours, peer_name, theirs)
                 print(
                     f"| {name} | {n_rows:,} | {path.stat().st_size / 1e6:.2f} "
                     f"| {1e3 * ours:.1f} | {1e3 * theirs:.1f} | {theirs / ours:.2f} |",
