@@ -15,6 +15,8 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import dump_svmlight_file
 
+from benchmarks.results import record
+
 MOST_TRAINING_ROWS = 10_000  # the peers take minutes on more, so later sizes keep the last models
 OURS = [sys.executable, "-m", "widemargin"]
 # Kinder to the peer than `train` is to itself: a small grid, no held-out score, no probabilities.
@@ -101,6 +103,13 @@ def main():
                     continue
                 commands = [*OURS, name, *words.split()], peer
                 ours, theirs = best_seconds(commands, folder)
+                group, who = (
+                    ("commands libsvm", "LIBSVM")
+                    if "svm-" in name
+                    else ("commands", "scikit-learn")
+                )
+                gave_up, case = theirs == np.inf, f"{name}, {n_rows:,} rows"
+                record(group, case, ours, who, min(theirs, arguments.limit), gave_up)
                 print(f"| {name} | {n_rows:,} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f} |")
 
 

@@ -19,6 +19,7 @@ from sklearn.svm import LinearSVC
 
 import widemargin
 from benchmarks.data import load
+from benchmarks.results import record
 from benchmarks.ridge import peak_megabytes
 
 CENTERS = 1000
@@ -102,6 +103,7 @@ def centers(folder, repeats):
             apart(_beside_peer, name, raw, params, folder, is_ours, repeats)
             for is_ours in (True, False)
         )
+        record("scale centers", name, ours, "scikit-learn", theirs)
         click.echo(
             f"| {name} {params} | {ours:.3g} | {score:.4f} | {theirs:.3g} | {peer_score:.4f} "
             f"| {theirs / ours:.1f}× |"

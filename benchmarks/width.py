@@ -6,6 +6,7 @@ The peers run at their default tolerances and their answers go unchecked, which 
 import importlib
 import importlib.util
 import multiprocessing
+import os
 import tempfile
 import time
 import warnings
@@ -72,6 +73,13 @@ def data(n_rows, n_classes, form):
     return X, y
 
 
+def _dump(estimator, path):
+    with path.open("wb") as stream:
+        joblib.dump(estimator, stream)
+        stream.flush()
+        os.fsync(stream.fileno())  # to the disk, as `save` goes
+
+
 def prepare(library, model, action, n_rows, form, folder):
     """The call to time, or None if the library lacks the model."""
     is_ours = library == "widemargin"
@@ -97,7 +105,7 @@ def prepare(library, model, action, n_rows, form, folder):
     estimator.fit(X[:fitted], y[:fitted])
     if action.startswith("predict"):
         return partial(getattr(estimator, action), X)
-    save, load = (widemargin.save, widemargin.load) if is_ours else (joblib.dump, joblib.load)
+    save, load = (widemargin.save, widemargin.load) if is_ours else (_dump, joblib.load)
     save(estimator, path := Path(folder) / library)
     return partial(save, estimator, path) if action == "save" else partial(load, path)
 
