@@ -5,6 +5,7 @@ import doctest
 import inspect
 import re
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -17,7 +18,6 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = {
     page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
-EXTRAS = {"dask", "distributed", "onnx", "onnxruntime"}
 LAYERS = [
     "runtime",
     "formulas",
@@ -43,17 +43,10 @@ def scheduler_for_examples(page):
     if "import Client" not in PAGES[page]:
         yield
         return
-    dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
-    with (
-        distributed.LocalCluster(
-            n_workers=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-            silence_logs=50,
-        ) as local,
-        dask.config.set(scheduler_address=local.scheduler_address),
-    ):
+    from clusters import running  # skips the test without Dask
+    from dask import config
+
+    with running(1) as local, config.set(scheduler_address=local.scheduler_address):
         yield
 
 
@@ -75,16 +68,17 @@ def _run_commands(block):
 )
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names, missing = {}, None
+    names, lacks_onnx = {}, False
     for language, block in re.findall(r"```(\w*)\n(.*?)```", PAGES[page], re.DOTALL):
-        try:
-            _run_commands(block) if language == "sh" else exec(block, names)
-        except ModuleNotFoundError as error:
-            if (missing := error.name) not in EXTRAS:
-                raise
+        if language == "sh":
+            _run_commands(block)
+        elif "onnx" in block and not (find_spec("onnx") and find_spec("onnxruntime")):
+            lacks_onnx = True
+        else:
+            exec(block, names)
     plt.close("all")
-    if missing:
-        pytest.skip(f"one example needs {missing}")
+    if lacks_onnx:
+        pytest.skip("one example needs onnx and onnxruntime")
 
 
 def test_docstring_examples():
