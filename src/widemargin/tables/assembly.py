@@ -96,19 +96,23 @@ class _Survey:
     def table(self, parts: list[Cells], notes: tuple[str, ...]) -> Table:
         lines = np.concatenate([part.lines for part in parts])
 
+        numbers = np.empty((len(self._decimals), len(lines)))  # one allocation, for huge pages
+        slots = dict(zip(self._decimals, numbers, strict=True))
+
         def convert(position: int) -> Any:
             columns = [part.columns[position] for part in parts]
             if mark := self._decimals.get(position):
-                return np.concatenate([column.as_numbers(mark) for column in columns])
+                pieces = [column.as_numbers(mark) for column in columns]
+                return np.concatenate(pieces, out=slots[position])
             return _as_text(columns, self._kinds[position]).values
 
         names = [self._evidence[position].name for position in self._kinds]
         converted = _each(convert, list(self._kinds), len(lines))
-        if len(self._decimals) == len(names) > _FEW_COLUMNS:
-            frame = pd.DataFrame(np.array(converted).T, columns=names, copy=False)
+        if len(numbers) == len(names):
+            frame = pd.DataFrame(numbers.T, columns=names, copy=False)
         else:
             by_name = dict(zip(names, converted, strict=True))
-            frame = pd.DataFrame(by_name, copy=len(names) > _FEW_COLUMNS)
+            frame = pd.DataFrame(by_name, pd.RangeIndex(len(lines)), copy=len(names) > _FEW_COLUMNS)
         kinds = dict(zip(names, self._kinds.values(), strict=True))
         texts = {
             name: [part.columns[position].texts for part in parts]

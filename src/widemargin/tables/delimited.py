@@ -1,10 +1,10 @@
 """CSV, TSV and their kin."""
 
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from statistics import median
 
 import numpy as np
@@ -16,6 +16,7 @@ from widemargin.tables.grid import Cells, Grid
 from widemargin.tables.layout import SAMPLE_ROWS, Layout, Row, find_layout, footer_start
 from widemargin.tables.numbers import is_number
 from widemargin.tables.records import Records, record_blocks
+from widemargin.tables.scanning import Text, padded
 from widemargin.tables.source import Source
 from widemargin.tables.streams import map_ahead, with_last
 from widemargin.tables.text import line_blocks
@@ -27,9 +28,14 @@ _COLUMNS_A_BLOCK, _MOST_BLOCKS = 150, 16  # each column of a block has a fixed c
 _LEAST_RECORDS = 8
 _MOST_SAMPLE_LINES = 20_000
 
+_Blocks = Iterator[tuple[int, Text]]
+_Body = Iterator[tuple[int, list[Text], bool]]
+
 
 def grid(source: Source, options: Options) -> Grid:
-    sample = _sample(source, options)
+    read = partial(line_blocks, source, options.get("encoding"))
+    sample, unused = _sample(read())
+    passes = chain([unused], iter(read, None))  # the first goes on from the sample's blocks
     delimiter = options.get("delimiter")
     if stated := re.match(rb'"?sep=(.)"?[;,\t]*\n', sample, re.IGNORECASE):
         delimiter = delimiter or stated[1].decode()
@@ -42,44 +48,59 @@ def grid(source: Source, options: Options) -> Grid:
         or delimiter in '"\r\n\0.+-'
     ):
         raise DataError(source.name, f"{shown(delimiter)} cannot be the delimiter")
-    layout = find_layout(source, _rows(source, sample, delimiter), source.line, options)
-    return Grid(
-        layout.names, lambda: _chunks(source, options, delimiter, layout), source.line, delimiter
-    )
+    layout = find_layout(source, _sample_rows(source, sample, delimiter), source.line, options)
+
+    def chunks() -> Iterator[Cells]:
+        return _chunks(source, _body(next(passes), layout), options, delimiter, layout)
+
+    return Grid(layout.names, chunks, source.line, delimiter)
 
 
-def _sample(source: Source, options: Options) -> bytes:
-    """The first records. Lines are counted only where no quote is open, in case of long texts."""
-    lines = []
+def _sample(blocks: _Blocks) -> tuple[bytes, _Blocks]:
+    """The first records, and all the blocks again.
+
+    Lines are counted only where no quote is open, in case of long texts.
+    """
+    seen, lines = [], []
     size = n_records = n_quotes = 0
-    for _, block in line_blocks(source, options.get("encoding")):
-        for line in io.BytesIO(block):
-            lines.append(line)
+    for block in blocks:
+        seen.append(block)
+        for match in re.finditer(rb".*\n", block[1].data):
+            lines.append(line := match[0])
             size, n_quotes = size + len(line), n_quotes + line.count(b'"')
             n_records += n_quotes % 2 == 0 and bool(line.strip(b" \t\n,;"))
             is_enough = n_records >= (_LEAST_RECORDS if size > _SAMPLE_BYTES else SAMPLE_ROWS)
             if is_enough or len(lines) >= _MOST_SAMPLE_LINES or size > limits.LINE_BYTES:
-                return b"".join(lines)
-    return b"".join(lines)
+                return b"".join(lines), chain(seen, blocks)
+    return b"".join(lines), iter(seen)
 
 
 def _sample_records(source: Source, sample: bytes, delimiter: str) -> Iterator[Records]:
-    blocks = record_blocks([(1, sample, True)], delimiter, source.line, is_sample=True)
+    blocks = record_blocks([(1, [padded(sample)], True)], delimiter, source.line, is_sample=True)
     return (records for records, _ in blocks)
 
 
-def _rows(source: Source, sample: bytes, delimiter: str) -> list[Row]:
+def _sample_rows(source: Source, sample: bytes, delimiter: str) -> list[Row]:
     rows: list[Row] = []
     for records in _sample_records(source, sample, delimiter):
         widths = records.widths()
         limits.check_columns(source.line(records.lines[widths.argmax()]), widths.max())
-        filled = (row for at in _unblank(records).tolist() if (row := _row(records, at)).filled)
+        filled = (row for row in _rows(records, _unblank(records)) if row.filled)
         rows += islice(filled, SAMPLE_ROWS)
     return rows
 
 
-def _row(records: Records, index: int) -> Row:
-    return Row(records.lines.item(index), records.fields(index), records.lines.item(index + 1))
+def _rows(records: Records, indices: np.ndarray, at_once: int = SAMPLE_ROWS) -> Iterator[Row]:
+    for start in range(0, len(indices), at_once):
+        some = indices[start : start + at_once]
+        firsts = records.firsts[some]
+        widths = records.firsts[some + 1] - firsts
+        ends = widths.cumsum()
+        fields = np.arange(ends[-1]) + (firsts + widths - ends).repeat(widths)
+        cells = records.contents(fields).to_pylist()
+        places = np.array([records.lines[some], records.lines[some + 1], ends - widths, ends])
+        for line, next_line, first, end in places.T.tolist():
+            yield Row(line, cells[first:end], next_line)
 
 
 def _delimiter_of(source: Source, sample: bytes) -> str:
@@ -108,7 +129,9 @@ def _delimiter_of(source: Source, sample: bytes) -> str:
     return " " if is_aligned and 2 * sum(map(is_number, words)) > len(words) else ","
 
 
-def _chunks(source: Source, options: Options, delimiter: str, layout: Layout) -> Iterator[Cells]:
+def _chunks(
+    source: Source, body: _Body, options: Options, delimiter: str, layout: Layout
+) -> Iterator[Cells]:
     def parse(block: tuple[Records, bool]) -> Cells:
         records, is_last = block
         if is_last:
@@ -125,27 +148,28 @@ def _chunks(source: Source, options: Options, delimiter: str, layout: Layout) ->
             source.note(source.name, "skipped the empty lines; write NA for a gap in a lone column")
         return cells
 
-    return map_ahead(parse, record_blocks(_body(source, options, layout), delimiter, source.line))
+    return map_ahead(parse, record_blocks(body, delimiter, source.line))
 
 
-def _body(source: Source, options: Options, layout: Layout) -> Iterator[tuple[int, bytes, bool]]:
+def _body(blocks: _Blocks, layout: Layout) -> _Body:
     """The rows' text. A wide table's blocks are joined. So is a short last one, for its footer."""
-    held: list[bytes] = []
+    held: list[Text] = []
     first_line = layout.first_line
     n_joined = min(1 + len(layout.names) // _COLUMNS_A_BLOCK, _MOST_BLOCKS)
-    for (line, block), is_last in with_last(line_blocks(source, options.get("encoding"))):
+    for (line, block), is_last in with_last(blocks):
         if line < layout.first_line:
-            line, block = first_line, block.split(b"\n", first_line - line)[-1]
+            above = islice(re.finditer(rb"\n", block.data), first_line - line)
+            line, block = first_line, block[max(feed.end() for feed in above) :]
         if len(held) >= n_joined and not (is_last and len(block) < _SAMPLE_BYTES):
-            yield first_line, b"".join(held), False
+            yield first_line, held, False
             first_line, held = line, []
-        if block:
+        if len(block):
             held.append(block)
-    yield first_line, b"".join(held), True
+    yield first_line, held, True
 
 
 def _without_footer(source: Source, records: Records, layout: Layout) -> Records:
-    upwards = (_row(records, index) for index in _unblank(records)[::-1])
+    upwards = _rows(records, _unblank(records)[::-1], at_once=2)
     start = footer_start(source, upwards, layout, source.line)
     return records if start is None else records.above(start)
 
@@ -176,8 +200,8 @@ def _evened(source: Source, records: Records, width: int) -> Records:
     spare, ends = spare[odd], records.firsts[odd + 1]
     has_only_delimiters = records.edges[ends] - records.edges[ends - spare.clip(0)] == spare
     skipped = []
-    for index in odd[~has_only_delimiters & (records.lengths()[odd] > 1)].tolist():
-        row = _row(records, index)
+    odd = odd[~has_only_delimiters & (records.lengths()[odd] > 1)]
+    for index, row in zip(odd.tolist(), _rows(records, odd), strict=True):
         if len(row.cells) > width and not any(row.cells[width:]):
             continue
         if row.is_comment:

@@ -11,7 +11,6 @@ from widemargin.tables.columns import Column, Plain
 from widemargin.tables.grid import Cells
 from widemargin.tables.numbers import MARKS, NONE, NUMBER_GAPS
 from widemargin.tables.records import Records
-from widemargin.tables.scanning import STRETCH
 
 _GAP_WORDS = np.array([word.encode() for word in NUMBER_GAPS - NONE - {""}], "S8").view(np.int64)
 _POINT_SIGNS = loops.HAS_POINT | loops.SURE_POINT
@@ -35,13 +34,7 @@ def split(records: Records, width: int) -> Cells:
 
 
 def _texts(records: Records, firsts: np.ndarray, column: int) -> pa.Array:
-    fields = firsts + column
-    offsets = np.empty(len(fields) + 1, np.int64)
-    size = (records.edges[1:].take(fields) - records.edges.take(fields)).sum()
-    copied = np.empty(size + STRETCH, np.uint8)
-    loops.gather(records.text, records.edges, fields, offsets, copied)
-    buffers = pa.py_buffer(offsets), pa.py_buffer(copied[: offsets[-1]])
-    return pa.LargeStringArray.from_buffers(len(fields), *buffers)
+    return records.contents(firsts + column)
 
 
 def _plain(

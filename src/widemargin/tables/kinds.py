@@ -98,14 +98,14 @@ class Evidence:
         self, spellings: Spellings, first: Callable[[np.ndarray], Cell]
     ) -> dict[str, np.ndarray]:
         texts = spellings.distinct
-        readings = [spellings.numbers(mark) for mark in self._marks]
-        values = np.fmax(readings[0], readings[-1])
-        is_number, is_gap = ~np.isnan(values), spellings.is_gap("number")
+        is_gap, is_number = spellings.is_gap("number"), np.zeros(len(texts), bool)
+        if len(spellings.non_words):
+            readings = [spellings.numbers(mark) for mark in self._marks]
+            values = np.fmax(readings[0], readings[-1])
+            is_number = ~np.isnan(values)
         is_word = ~is_number & ~is_gap
-        self._n_numbers += int(np.count_nonzero(spellings.by_row(is_number)))
-        self._n_words += int(np.count_nonzero(spellings.by_row(is_word)))
-        if len(self._some_numbers) <= _FEW:
-            self._some_numbers.update(values[is_number][:_SAMPLE].tolist())
+        self._n_numbers += spellings.count(is_number)
+        self._n_words += spellings.count(is_word)
         if len(self._some_words) < 2:
             self._some_words.update(texts.take(np.flatnonzero(is_word)[:_SAMPLE]).to_pylist())
         sorts = {
@@ -115,6 +115,8 @@ class Evidence:
         }
         if not is_number.any():
             return sorts
+        if len(self._some_numbers) <= _FEW:
+            self._some_numbers.update(values[is_number][:_SAMPLE].tolist())
         units = numbers.units(texts)
         is_amount = is_number & (values != 0)
         for unit in pc.unique(units.filter(is_amount)).to_pylist():

@@ -147,13 +147,14 @@ def _header_candidate(rows: list[Row], profile: _Profile, options: Options) -> i
     start = next((index for index, row in enumerate(rows) if not profile.is_title(row)), 0)
     for index in range(start + 1, len(rows) - 1):
         above, row = rows[index - 1 : index + 1]
-        words, numbers = profile.count(row)
-        is_complete = row.filled >= profile.filled and row.cells != rows[start].cells
-        if is_complete and words and not numbers and not _is_units(row, profile):
-            follows_details = above.is_comment or (above.filled <= 2 and row.line > above.line + 1)
-            follows_groups = len(set(_trimmed(row.cells))) > len(set(above.cells) - {""})
-            if follows_details or (follows_groups and index == start + 1 and words > 1):
-                return index
+        follows_details = above.is_comment or (above.filled <= 2 and row.line > above.line + 1)
+        if follows_details or index == start + 1:
+            words, numbers = profile.count(row)
+            is_complete = row.filled >= profile.filled and row.cells != rows[start].cells
+            if is_complete and words and not numbers and not _is_units(row, profile):
+                follows_groups = len(set(_trimmed(row.cells))) > len(set(above.cells) - {""})
+                if follows_details or (follows_groups and words > 1):
+                    return index
         if above.filled > 2 and not above.is_comment:
             break
     return start

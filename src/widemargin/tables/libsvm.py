@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from widemargin.tables import libsvm_loops as loops
 from widemargin.tables import limits
 from widemargin.tables.data import DataError, Options, SparseRows, shown
-from widemargin.tables.scanning import count, padded
+from widemargin.tables.scanning import Text, count, padded
 from widemargin.tables.source import Source
 from widemargin.tables.streams import map_ahead, surveyed
 from widemargin.tables.text import line_blocks
@@ -108,7 +108,7 @@ def parse_libsvm(
 ) -> SparseRows:
     """LIBSVM rows that are part of another file, such as a model's support vectors."""
     source = Source(name)
-    block = _parse(source, first_line, text.replace(b"\r\n", b"\n") + b"\n")
+    block = _parse(source, first_line, padded(text.replace(b"\r\n", b"\n"), b"\n"))
     survey = _Survey(source, options)
     survey.add(block)
     return survey.rows([block], ())
@@ -120,8 +120,7 @@ def _blocks(source: Source, options: Options) -> Iterator[_Block]:
     return (block for block in parsed if len(block.lines))
 
 
-def _parse(source: Source, first_line: int, block: bytes) -> _Block:
-    text = padded(block)
+def _parse(source: Source, first_line: int, text: Text) -> _Block:
     n_lines, n_pairs = (count(text, byte) for byte in b"\n:")
     lines, qids = np.empty((2, n_lines), np.int64)
     ends = np.zeros(n_lines + 1, np.int64)
@@ -134,7 +133,7 @@ def _parse(source: Source, first_line: int, block: bytes) -> _Block:
         *(lines, qids, ends, indices, numbers, open_slots, open_ends, open_text),
     )
     if fault:
-        raise _error(source, first_line, block, fault, position)
+        raise _error(source, first_line, text.tobytes(), fault, position)
     numbers[open_slots[:n_open]] = _long_numbers(open_text, open_ends[: n_open + 1])
     parsed = _Block(
         lines[:n_rows] + first_line,

@@ -1,5 +1,6 @@
 """Parquet: one file, or a folder of parts as Spark and Dask write them."""
 
+import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -76,7 +77,8 @@ def grid(source: Source, options: Options) -> Grid:
 def _opened(path: Path, label: str) -> Iterator["pa.parquet.ParquetFile"]:
     from pyarrow.parquet import ParquetFile
 
-    with path.open("rb") as stream, _blamed(label):
+    # Arrow's threads read their own kind of file without the GIL.
+    with _blamed(label), pa.OSFile(os.fsencode(path)) as stream:
         yield ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
 
 
@@ -150,7 +152,7 @@ def _column(array: pa.Array) -> Column:
     is_integer = pa.types.is_integer(array.type)
     if is_integer or pa.types.is_floating(array.type):
         values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        if not (np.abs(values) >= (_EXACT_INTEGERS if is_integer else np.inf)).any():
+        if not (np.abs(values) >= _EXACT_INTEGERS if is_integer else np.isinf(values)).any():
             return Column(partial(array.cast, pa.large_string()), Plain(MARKS, values))
     return Column.of(_texts(array))
 

@@ -141,11 +141,12 @@ def _format_of(source: Source, options: Options) -> str:
 
 def _is_libsvm(source: Source, options: Options) -> bool:
     """Whether the first lines hold index:value pairs, and not times of day under a header."""
-    # Only ASCII matters here, which UTF-16 pads with zeros.
-    start = next(source.blocks(2**18), b"").replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    start = next(source.blocks(2**18), b"")
     expects_libsvm = options.get("zero_based") is not None or bool(options.get("n_features"))
     if b":" not in start and not expects_libsvm:
         return False
+    # Only ASCII matters here, which UTF-16 pads with zeros.
+    start = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
     uncommented = (
         line[0].partition(b"#")[0].strip()[:200] for line in re.finditer(rb"[^\r\n]+", start)
     )

@@ -7,16 +7,16 @@ follow RFC 4180. So all text passes through here first.
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from widemargin.tables import delimited_loops as loops
 from widemargin.tables import limits
 from widemargin.tables.data import DataError
-from widemargin.tables.scanning import count, padded
+from widemargin.tables.scanning import STRETCH, Text, count, padded
 
 _UNCLOSED = "a field starts with a quote, but does not end with one"
 
@@ -25,7 +25,7 @@ _UNCLOSED = "a field starts with a quote, but does not end with one"
 class Records:
     """The complete records of a text. Its quotes may be irregular, which makes them wrong."""
 
-    text: np.ndarray
+    text: Text
     delimiter: str
     edges: np.ndarray
     """Field i is text[edges[i] + 1 : edges[i + 1]]."""
@@ -38,8 +38,7 @@ class Records:
     """Whether the text ends within quotes."""
 
     @classmethod
-    def of(cls, raw: bytes, delimiter: str, first_line: int) -> Self:
-        text = padded(raw)
+    def of(cls, text: Text, delimiter: str, first_line: int) -> Self:
         n_lines = count(text, ord("\n"))
         edges = np.empty(n_lines + count(text, ord(delimiter)) + loops.EDGES_AT_ONCE, np.int32)
         firsts, lines = np.empty(n_lines + 1, np.int64), np.empty(n_lines + 1, np.int64)
@@ -66,13 +65,14 @@ class Records:
         text = self.text.tobytes()
         return [text[start:stop] for start, stop in pairwise(self.bounds().tolist())]
 
-    def fields(self, index: int) -> list[str]:
-        edges = self.edges[self.firsts.item(index) : self.firsts.item(index + 1) + 1]
-        record = str(self.text.data[edges.item(0) + 1 : edges.item(-1)], "utf-8")
-        if '"' not in record:
-            return record.split(self.delimiter)
-        found = _field_pattern(self.delimiter).findall(record + self.delimiter)
-        return [bare or quoted.replace('""', '"') for quoted, bare in found]
+    def contents(self, fields: np.ndarray) -> pa.Array:
+        """These fields, without their quotes and outer spaces."""
+        offsets = np.empty(len(fields) + 1, np.int64)
+        size = (self.edges[1:].take(fields) - self.edges.take(fields)).sum()
+        copied = np.empty(size + STRETCH, np.uint8)
+        loops.gather(self.text, self.edges, fields, offsets, copied)
+        buffers = pa.py_buffer(offsets), pa.py_buffer(copied[: offsets[-1]])
+        return pa.LargeStringArray.from_buffers(len(fields), *buffers)
 
     def above(self, line: int) -> Self:
         stop = self.lines.searchsorted(line) + 1
@@ -80,13 +80,7 @@ class Records:
 
     def rewritten(self, texts: list[bytes]) -> Self:
         """With another regular text for each record."""
-        return replace(self.of(b"".join(texts), self.delimiter, 0), lines=self.lines)
-
-
-@cache
-def _field_pattern(delimiter: str) -> re.Pattern[str]:
-    delimiter = re.escape(delimiter)
-    return re.compile(f'(?:"((?:[^"]++|"")*+)"|([^{delimiter}]*+)){delimiter}')
+        return replace(self.of(padded(*texts), self.delimiter, 0), lines=self.lines)
 
 
 def quoted(field: bytes) -> bytes:
@@ -94,7 +88,7 @@ def quoted(field: bytes) -> bytes:
 
 
 def record_blocks(
-    blocks: Iterable[tuple[int, bytes, bool]],
+    blocks: Iterable[tuple[int, list[Text], bool]],
     delimiter: str,
     place: Callable[[int], str],
     is_sample: bool = False,
@@ -104,21 +98,23 @@ def record_blocks(
     A space as the delimiter stands for any run of blanks.
     """
     rest, rest_line = b"", 0
-    for line, text, is_last in blocks:
+    separator = "\t" if delimiter == " " else delimiter
+    for line, texts, is_last in blocks:
         if delimiter == " ":
-            text = b"".join(b"\t".join(_words(row)) + b"\n" for row in text.splitlines())
-        if rest:
-            line, text = rest_line, rest + text
-        separator = "\t" if delimiter == " " else delimiter
+            rows = b"".join(text.data for text in texts).splitlines()
+            texts = [padded(*(b"\t".join(_words(row)) + b"\n" for row in rows))]
+        line = rest_line if rest else line
+        text = padded(rest, *(text.data for text in texts)) if rest or len(texts) != 1 else texts[0]
         records = Records.of(text, separator, line)
         joins_lines = records.is_open or records.lines[-1] - line > len(records)
-        is_suspect = joins_lines and separator == "\t" and _has_a_row_on_each_line(text)
+        is_suspect = joins_lines and separator == "\t" and _has_a_row_on_each_line(text.tobytes())
         if is_suspect or (is_last and records.is_open) or not records.is_regular:
-            text, unclosed = _made_regular(text, separator, is_last)
+            regular, unclosed = _made_regular(text.tobytes(), separator, is_last)
             if unclosed is not None and not is_sample:
                 raise DataError(place(line + unclosed), _UNCLOSED)
-            records = Records.of(text, separator, line)
-        rest, rest_line = text[records.edges[records.firsts[-1]] + 1 :], int(records.lines[-1])
+            records = Records.of(padded(regular), separator, line)
+        rest = records.text[records.edges[records.firsts[-1]] + 1 :].tobytes()
+        rest_line = int(records.lines[-1])
         if len(rest) > limits.LINE_BYTES:
             raise DataError(place(rest_line), _UNCLOSED + " within the limit of 64 MiB")
         if len(records):

@@ -18,9 +18,13 @@ _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 _STRETCH = ir.VectorType(_BYTE, STRETCH)
 
 
-def padded(text: bytes) -> np.ndarray:
-    """The text, at the start of a larger buffer."""
-    return np.frombuffer(text + bytes(STRETCH), np.uint8, len(text))
+Text = np.ndarray
+"""Bytes from `padded`, or an end of them."""
+
+
+def padded(*pieces: bytes | memoryview) -> Text:
+    """The pieces in a row, at the start of a larger buffer."""
+    return np.frombuffer(b"".join([*pieces, bytes(STRETCH)]), np.uint8)[:-STRETCH]
 
 
 def _pointer(context: Any, builder: Any, array: Any, value: Any, at: Any, kind: Any) -> Any:
@@ -86,10 +90,8 @@ def lowest_bit(_: Any, mask: Any) -> Any:
 
 @jit
 def count(text: np.ndarray, byte: int) -> int:
-    """How often the byte occurs. This text needs no padding."""
-    total, whole = 0, len(text) - len(text) % STRETCH
-    for at in range(0, whole, STRETCH):
+    """How often the byte, which is not 0, occurs."""
+    total = 0
+    for at in range(0, len(text), STRETCH):
         total += n_bits(places_of(text, at, byte))
-    for at in range(whole, len(text)):
-        total += byte_at(text, at) == byte
     return total

@@ -45,11 +45,18 @@ class Spellings:
                 self._gaps[_GAP_WORDS[index.as_py()].as_py()] = short[is_word]
         # No number starts with a letter, and this test is far quicker than their pattern.
         initials = data.take(offsets[:-1], mode="clip") if len(data) else data
-        self._non_words = np.flatnonzero(initials.view(np.int8) < ord("A"))  # or beyond ASCII
+        self.non_words = np.flatnonzero(initials.view(np.int8) < ord("A"))  # or beyond ASCII
 
     def by_row(self, values: np.ndarray) -> np.ndarray:
         """From a value for each of `distinct` to one for each row."""
         return values if self._codes is None else values.take(self._codes)
+
+    def count(self, mask: np.ndarray) -> int:
+        """Of the rows."""
+        n_marked = np.count_nonzero(mask)
+        if n_marked == len(mask):
+            return len(mask if self._codes is None else self._codes)
+        return int(n_marked and np.count_nonzero(self.by_row(mask)))
 
     def text_at(self, row: int) -> str:
         return str(self.distinct[row if self._codes is None else self._codes[row]].as_py())
@@ -66,7 +73,7 @@ class Spellings:
     def numbers(self, mark: str) -> np.ndarray:
         if mark not in self._numbers:
             values = np.full(len(self.distinct), np.nan)
-            if len(places := self._non_words):
+            if len(places := self.non_words):
                 values[places] = numbers.parse(self.distinct.take(places), mark)
             self._numbers[mark] = values
         return self._numbers[mark]

@@ -3,11 +3,9 @@
 import codecs
 from collections.abc import Iterator
 
-import numpy as np
-
 from widemargin.tables import limits
 from widemargin.tables.data import DataError, shown
-from widemargin.tables.scanning import count
+from widemargin.tables.scanning import Text, count, padded
 from widemargin.tables.source import Source
 from widemargin.tables.streams import with_last
 
@@ -19,7 +17,7 @@ _ENCODINGS = [
 _HOLE = bytes(512)  # what a crash or an unfinished download leaves in place of data
 
 
-def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[int, bytes]]:
+def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[int, Text]]:
     """Each block with the number of its first line. Every line ends in a line feed."""
     line, follows_return = 1, False
     rest: list[bytes] = []
@@ -39,9 +37,9 @@ def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[int, byt
             if sum(map(len, rest)) + (block.find(b"\n") if end else len(block)) > limits.LINE_BYTES:
                 raise DataError(source.line(line), "the line is longer than the limit of 64 MiB")
             if end:
-                lines, rest = b"".join([*rest, memoryview(block)[:end]]), []
+                lines, rest = padded(*rest, memoryview(block)[:end]), []
                 yield line, lines
-                line += count(np.frombuffer(lines, np.uint8), ord("\n"))
+                line += count(lines, ord("\n"))
             rest.append(block[end:])
     except UnicodeError as error:
         before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
