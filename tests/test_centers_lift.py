@@ -102,3 +102,22 @@ def test_a_feature_map_too_wide_to_form_is_refused():
     X = np.random.default_rng(0).normal(size=(600, 60)) + 1e6
     with pytest.raises(ValueError, match="Centre and scale"):
         SVC(kernel="poly", gamma=1, n_centers=50).fit(X, X[:, 0] > X[:, 1])
+
+
+@pytest.mark.parametrize("shift", [0, 10, 30, 100, 150, 200, 1000])
+def test_a_cubic_kernel_keeps_its_35_monomials_at_any_offset(shift):
+    X = np.random.default_rng(0).normal(size=(600, 4))
+    model = SVC(kernel="poly", gamma=1, coef0=1, n_centers=200)
+    assert model.fit(X + shift, X[:, :3].prod(axis=1) > 0).certificate_.n_centers == 35
+
+
+def test_a_tiny_column_is_kept_for_a_tiny_penalty():
+    X = sample()[0]
+    model = KernelRidge(alpha=1e-16, n_centers=50).fit(X * [1, 1, 1e-6, 1, 1], X[:, 2])
+    assert model.score(X * [1, 1, 1e-6, 1, 1], X[:, 2]) > 0.999
+
+
+def test_monomials_that_rounding_hides_are_refused():
+    X, y = sample()
+    with pytest.raises(ValueError, match="Centre and scale"):
+        SVC(kernel="poly", degree=2, gamma=1, coef0=1, n_centers=200).fit(X + 3e6, y > 0)

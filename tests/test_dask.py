@@ -142,6 +142,7 @@ def test_an_exact_fit_of_many_classes_with_probabilities(client):
 def test_sparse_partitions(client, model):
     X, y, _ = sample(2500)
     X = np.c_[X, sp.random_array((len(X), 60), density=0.03, rng=0).toarray()]
+    X[-40:], X[:20] = X[100:140], 0  # repeated rows are merged
     blocks = spread(X).map_blocks(sp.csr_array, meta=sp.csr_array((0, 0)))
     assert_same_optimum(clone(model).fit(blocks, y > 0), clone(model).fit(sp.csr_array(X), y > 0))
 

@@ -9,27 +9,27 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.estimators.lift import Frame
 from widemargin.formulas import LINEAR, Formula, is_built_in
 from widemargin.gram.base import Gram
 from widemargin.gram.centers import Centers
-from widemargin.kernels.features import polynomial_features
-from widemargin.runtime.arrays import Floats, Indices, Matrix
+from widemargin.kernels.features import degree_of, polynomial_features
+from widemargin.runtime.arrays import Floats, Indices, Matrix, to_dense
 from widemargin.runtime.team import Team
 
 _SAMPLE = 128
 _DISTANT = 1e-4  # the variance in feature space, over the squared length
 _LEAST_DIRECTION = 1e-13  # of the strongest; a weaker one is rounding
+_LEAST_VARIATION = 1e-9  # of a monomial, over its size
 _LEAST_COLUMN = 1e-4  # of their ranges, for columns to count as independent
 
 
 @dataclass(frozen=True)
-class Projection:
-    """Coordinates in the span of the centres. The axes are orthonormal, which keeps the penalty."""
+class Projection(Frame):
+    """Coordinates in the span of the centres."""
 
     formula: Formula
     centers: Floats  # their ψ
-    axes: Floats
-    origin: Floats
 
     @classmethod
     def of(cls, formula: Formula, rows: Floats, places: Indices, may_centre: bool) -> "Projection":
@@ -37,15 +37,10 @@ class Projection:
         origin = rows.mean(axis=0) * may_centre
         axes = np.linalg.svd(rows[places], full_matrices=False).Vh
         turn = np.linalg.svd((rows - origin) @ axes.T, full_matrices=False).Vh
-        return cls(formula, rows[places], turn @ axes, origin)
+        return cls(turn @ axes, origin, formula, rows[places])
 
     def coordinates(self, X: Matrix) -> Floats:
         return (polynomial_features(self.formula, X) - self.origin) @ self.axes.T
-
-    def restore(self, weights: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
-        """From linear functions of the coordinates to the same functions of ψ(x)."""
-        w = weights @ self.axes
-        return w, intercepts - w @ self.origin
 
     def dual(self, w: Floats) -> Floats:
         """The weights of the centres in each w. They have too few digits to rebuild it."""
@@ -66,6 +61,14 @@ def lifted_rows(pool: Centers, team: Team) -> tuple[Floats, Gram]:
     even, strengths, _ = np.linalg.svd(rows / np.where(sizes, sizes, 1), full_matrices=False)
     plain = Centers.of(LINEAR, even[:, strengths >= _LEAST_DIRECTION * strengths[0]])
     return rows, plain.gram(plain.vectors, team)
+
+
+def loses_monomials(pool: Centers) -> bool:
+    """Whether a column varies so little, for its size, that even ψ rounds its top power away."""
+    rows = to_dense(pool.vectors)
+    ranges, sizes = np.ptp(rows, axis=0), np.abs(rows).max(axis=0)
+    least_share = (ranges[ranges > 0] / sizes[ranges > 0]).min(initial=1)
+    return bool(least_share ** degree_of(pool.formula) < _LEAST_VARIATION)
 
 
 def loses_columns(pool: Centers, rank: int) -> bool:

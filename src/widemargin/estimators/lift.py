@@ -18,12 +18,21 @@ _MOST_VALUES, _MOST_WORK = 2e7, 2e9  # the decomposition cannot be interrupted
 
 
 @dataclass(frozen=True)
-class Lift:
-    """φ(x) = mean + coordinates @ axes. The axes are orthonormal, so the problems do not change."""
+class Frame:
+    """φ(x) = origin + coordinates @ axes. The axes are orthonormal, so problems do not change."""
 
-    coordinates: Floats  # uncorrelated columns, which suit the linear solver whatever their scale
     axes: Floats
-    mean: Floats
+    origin: Floats
+
+    def restore(self, weights: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
+        """From linear functions of the coordinates to the same functions of φ(x)."""
+        weights = np.einsum("or,rf->of", weights, self.axes)
+        return weights, intercepts - (weights * self.origin).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Lift(Frame):
+    coordinates: Floats  # uncorrelated columns, which suit the linear solver whatever their scale
     magnitudes: Floats  # of each feature
 
     @staticmethod
@@ -42,14 +51,9 @@ class Lift:
             axes = np.linalg.svd(features, full_matrices=False).Vh
             coordinates = np.zeros((X.shape[0], len(axes)))
             coordinates[kept] = features @ axes.T
-        return cls(coordinates, axes, mean, magnitudes)
+        return cls(axes, mean, coordinates, magnitudes)
 
     def rounding(self, weights: Floats) -> float:
         """How far the rounding of the features moves this function of the coordinates."""
         terms = np.einsum("r,rf->f", weights, self.axes) * self.magnitudes
         return float(np.finfo(float).eps) * inner(terms, terms) ** 0.5
-
-    def restore(self, weights: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
-        """From linear functions of the coordinates to the same functions of φ(x)."""
-        weights = np.einsum("or,rf->of", weights, self.axes)
-        return weights, intercepts - (weights * self.mean).sum(axis=1)

@@ -8,13 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin import formulas
-from widemargin.estimators.center_lift import Projection, is_distant, lifted_rows, loses_columns
+from widemargin.estimators.center_lift import (
+    Projection,
+    is_distant,
+    lifted_rows,
+    loses_columns,
+    loses_monomials,
+)
 from widemargin.estimators.expansion import Expansion, Part
 from widemargin.estimators.kernel_choice import check_size, is_convex, settle_formula
 from widemargin.estimators.lift import Lift
 from widemargin.gram.base import Gram
 from widemargin.gram.centers import Centers
 from widemargin.gram.pivots import choose_centers
+from widemargin.kernels.features import polynomial_features
 from widemargin.kernels.values import GammaResolver
 from widemargin.rows.lottery import draw_rows
 from widemargin.rows.shards import LocalShards, Shards
@@ -96,17 +103,20 @@ def reduce_kernel(
     squared_radius = float(np.einsum("ij,ij->i", factor, factor).max())
 
     is_large = gram.rounding().size.max() ** 2 >= _LARGE_VALUE
-
-    def is_lossy() -> bool:
-        return is_large and len(places) < n_centers and loses_columns(pool, len(places))
-
     is_uneven = is_large and factor.diagonal().min() ** 2 < _UNEVEN * squared_radius
-    projection = None
-    if _can_lift(X, pool, n_centers) and (is_uneven or is_distant(gram) or is_lossy()):
-        rows, even = lifted_rows(pool, team)
-        places = choose_centers(even, odds, known, n_centers)[0]
-        projection = Projection.of(formula, rows, places, may_centre)
-    if is_lossy():
+    projection, is_lossy = None, is_large and len(places) < n_centers
+    if _can_lift(X, pool, n_centers):
+        most = min(n_centers, polynomial_features(formula, pool.vectors[:1]).shape[1])
+        if (is_blurred := is_uneven or is_distant(gram)) or len(places) < most:
+            rows, even = lifted_rows(pool, team)
+            lifted_places = choose_centers(even, odds, known, n_centers)[0]
+            if is_blurred or len(lifted_places) > len(places):
+                places = lifted_places
+                projection = Projection.of(formula, rows, places, may_centre)
+        is_lossy = len(places) < most and loses_monomials(pool)
+    elif is_lossy:
+        is_lossy = loses_columns(pool, len(places))
+    if is_lossy:
         raise ValueError(
             "With n_centers, this kernel would lose the narrow columns of X in the rounding of the "
             "wide or distant ones. Centre and scale the columns, or use n_centers=None."

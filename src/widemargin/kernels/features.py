@@ -47,6 +47,10 @@ def count_features(formula: Formula, n_columns: int) -> int | None:
     return None if polynomial.coef.min() < 0 else _count_monomials(n_columns, polynomial.degree())
 
 
+def degree_of(formula: Formula) -> int:
+    return _in_dot_product(formula).trim().degree()
+
+
 def _count_monomials(n_columns: int, highest_degree: int) -> int:
     return math.comb(n_columns + highest_degree, highest_degree)
 

@@ -78,8 +78,10 @@ def _are_equal(X: Matrix, first: Indices, second: Indices) -> NDArray[np.bool_]:
     for span in spans(len(first), CHUNK_VALUES / values_per_row):
         if sp.issparse(X):
             equal[span] = _have_equal_entries(X, first[span], second[span])
+        elif sp.issparse(rows := X[first[span]]):  # from a cluster
+            equal[span] = np.diff((rows != X[second[span]]).indptr) == 0
         else:
-            equal[span] = (X[first[span]] == X[second[span]]).all(axis=1)
+            equal[span] = (rows == X[second[span]]).all(axis=1)
     return equal
 
 

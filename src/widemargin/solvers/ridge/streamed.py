@@ -80,6 +80,7 @@ def solve_streamed(
     # The Hessian is at least α, which bounds the gap unless the preconditioner gives it exactly.
     is_bound = (alphas > 0) & (not inverse.is_exact)
     gaps = np.where(is_bound, _ratio(_inner(left, left), alphas), excesses)
+    gaps = np.where(alphas > 0, gaps, np.maximum(gaps, tol**2 * scatters))  # flat directions hide
     stop = Stop.TIME_LIMIT if monitor.out_of_time() else Stop.PRECISION
     coefficients, intercepts = features.coefficients(trials), loss.intercepts(trials)
     solutions = []
