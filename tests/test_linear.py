@@ -299,3 +299,19 @@ def test_empty_columns_cost_only_their_place_in_coef(model):
     assert peak < 2 * coef.nbytes
     assert_allclose(coef[..., columns], expected, atol=1e-8)
     assert np.count_nonzero(coef) == np.count_nonzero(expected)
+
+
+@pytest.mark.parametrize("seed", [1, 3, 9, 11, 13])
+def test_few_distant_rows_with_weights_over_ten_decades_converge(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(150, 70))[random.integers(0, 50, 150)] + 100
+    model = LinearSVC(C=100, loss="hinge", max_iter=400)
+    model.fit(X, np.arange(150) % 2, 10 ** random.uniform(-5, 5, 150))
+    assert model.certificate_.duality_gap <= model.tol
+
+
+def test_l1_does_not_crawl_on_a_stiff_pair_of_rows():
+    model = LinearSVC(penalty="l1", C=1e4, max_iter=10).fit(
+        [[29.5], [-2492.3]], [0, 1], [1e3, 0.167]
+    )
+    assert model.certificate_.converged

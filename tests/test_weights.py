@@ -5,8 +5,10 @@ import oracle
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import MODELS, clusters, scores
+from sklearn.base import clone
+from sklearn.datasets import load_iris
 
-from widemargin import SVC, NuSVC
+from widemargin import SVC, SVR, NuSVC, NuSVR
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -58,3 +60,14 @@ def test_a_weightless_class_vanishes(model, gone):
     ):
         assert_array_equal(fitted.classes_, without.classes_)
         assert_allclose(fitted.decision_function(X), without.decision_function(X), atol=1e-8)
+
+
+@pytest.mark.parametrize("model", [SVC(C=0.01), NuSVC(), SVR(), NuSVR()], ids=repr)
+def test_copies_count_as_weights_in_a_polynomial_kernels_feature_map(model):
+    X, y = load_iris(return_X_y=True)
+    X, model = X + 1e4, model.set_params(kernel="poly", degree=2)
+    copied = clone(model).fit(np.r_[X, X], np.r_[y, y])
+    weighted = clone(model).fit(X, y, np.full(len(y), 2))
+    assert copied._expansion.is_lifted
+    assert min(copied.score(X, y), weighted.score(X, y)) > 0.9
+    np.testing.assert_allclose(copied.predict(X), weighted.predict(X), atol=1e-2)

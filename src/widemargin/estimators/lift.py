@@ -10,8 +10,9 @@ import numpy as np
 
 from widemargin.formulas import Formula
 from widemargin.kernels.features import count_features, polynomial_features
+from widemargin.rows.distinct import DistinctRows
 from widemargin.rows.shards import Shards
-from widemargin.runtime.arrays import Floats, Indices, Matrix, inner
+from widemargin.runtime.arrays import Floats, Matrix, inner
 from widemargin.runtime.blas import single_threaded_blas
 
 _MOST_VALUES, _MOST_WORK = 2e7, 2e9  # the decomposition cannot be interrupted
@@ -43,14 +44,14 @@ class Lift(Frame):
         return n_rows * width <= min(_MOST_VALUES, _MOST_WORK / max(min(n_rows, width), 1))
 
     @classmethod
-    def of(cls, formula: Formula, X: Matrix, kept: Indices, may_centre: bool) -> "Lift":
-        features = polynomial_features(formula, X[kept])
+    def of(cls, formula: Formula, X: Matrix, distinct: DistinctRows, may_centre: bool) -> "Lift":
+        features = polynomial_features(formula, X[distinct.rows])
         mean, magnitudes = features.mean(axis=0) * may_centre, np.abs(features).max(axis=0)
         features -= mean
         with single_threaded_blas():
             axes = np.linalg.svd(features, full_matrices=False).Vh
             coordinates = np.zeros((X.shape[0], len(axes)))
-            coordinates[kept] = features @ axes.T
+            coordinates[distinct.copies] = (features @ axes.T)[distinct.owners]
         return cls(axes, mean, coordinates, magnitudes)
 
     def rounding(self, weights: Floats) -> float:

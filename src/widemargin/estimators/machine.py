@@ -53,7 +53,7 @@ class KernelMachine(KernelModel):
         weights: Floats | None = None,
         may_centre: bool = True,
     ) -> Iterator[Training]:
-        tol, max_steps = float(self.tol), math.inf if self.max_iter < 0 else self.max_iter
+        tol, max_steps = float(self.tol), self.max_iter if 0 <= self.max_iter < 2**63 else math.inf
         monitor = Monitor(type(self).__name__, n_problems, tol, self.time_limit, bool(self.verbose))
         with monitor, Team(self.n_jobs) as team:
             yield Training(

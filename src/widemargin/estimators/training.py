@@ -101,7 +101,7 @@ class Training:
         """Do `job` for each task, given how many rows each has. A job may be done twice."""
         results = self._run(job, tasks, sizes)
         if self._wants_lift:
-            self.lift = Lift.of(self.formula, self.X, self.distinct.rows, self._may_centre)
+            self.lift = Lift.of(self.formula, self.X, self.distinct, self._may_centre)
             rows = self.lift.coordinates
             summary = survey(rows, np.ones(len(rows)), self._team)
             self._prepare(formulas.LINEAR, rows, summary, centred=False)

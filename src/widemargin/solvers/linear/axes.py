@@ -15,7 +15,7 @@ from widemargin.solvers.linear.span import search_in_span
 from widemargin.solvers.outcome import Stop, certify
 
 _LARGEST_SVD, _MOST_VALUES = 5e8, 2**21  # more would hold up Ctrl-C
-_NARROW, _PATIENCE = 64, 60  # columns, and rounds
+_NARROW, _FEW_VALUES, _PATIENCE = 64, 2**16, 60  # columns, values and rounds
 _SAMPLE_ROWS = 1000  # more than the largest SVD has columns, so a sample has a full set of axes
 _MOST_FILLED = 2**24  # values in the dense copy of sparse rows
 
@@ -51,8 +51,8 @@ def search_in_any_axes(
 
 
 def before_turning(search: Callable[[], Ending], rows: StoredRows, budget: Budget) -> Ending:
-    """Narrow rows are cheap to turn, so a search that drags on is ended as if by rounding."""
-    if rows.n_columns > _NARROW or rows.n_rows * rows.n_columns > _MOST_FILLED:
+    """Narrow or few rows are cheap to turn, so a search that drags on ends as if by rounding."""
+    if rows.n_rows * rows.n_columns > (_MOST_FILLED if rows.n_columns <= _NARROW else _FEW_VALUES):
         return search()
     limit = budget.max_rounds
     budget.max_rounds = min(limit, budget.rounds + _PATIENCE)

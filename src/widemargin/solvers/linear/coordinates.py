@@ -32,6 +32,7 @@ _LEAST_ROUND = 1e7  # in dense values; with less, the check of the gap would cos
 # Slow progress is borne for as long as this many Cholesky factors take, up to this many passes.
 _SLOW_FACTORS, _MOST_SLOW_PASSES = 5, 300
 _LEAST_NEWTON = 3e7  # Python's share of its steps
+_STIFFEST = 1e8  # cost × ‖x‖², beyond which passes crawl
 _INTERCEPT_SHARE = 0.03  # of a typical row's squared norm
 _NEWTON_PASSES = 25  # Newton starts at once where its first step costs no more passes than this
 # With nearly all rows free, a squared loss is a linear system, which suits conjugate gradients.
@@ -44,9 +45,10 @@ def suits(rows: StoredRows, n_outputs: int = 1) -> bool:
     return forming + _factor_in_passes(rows, rows.n_columns, n_outputs) > _NEWTON_PASSES
 
 
-def is_cheap(rows: StoredRows) -> bool:
-    """Whether many passes cost less than Python adds to Newton's steps."""
-    return 2 * _NEWTON_PASSES * rows.n_rows * (2 * rows.row_cost + _VISIT_COST) < _LEAST_NEWTON
+def is_cheap(rows: StoredRows, costs: Floats) -> bool:
+    """Whether enough passes should cost less than Python adds to Newton's steps."""
+    work = 2 * _NEWTON_PASSES * rows.n_rows * (2 * rows.row_cost + _VISIT_COST)
+    return work < _LEAST_NEWTON and float((costs * rows.squared_norms()).mean()) < _STIFFEST
 
 
 def _factor_in_passes(rows: StoredRows, order: int, n_outputs: int) -> float:

@@ -44,7 +44,7 @@ def solve_lasso(
     """Minimise ‖w‖₁ + |b| / intercept_scaling + the loss."""
     lasso = _Lasso(rows, loss, intercept_scaling)
     point = lasso.point_at(np.zeros(rows.n_columns + (intercept_scaling is not None)))
-    if _suits_descent(rows) and not budget.limit_met():
+    if _suits_descent(rows, loss.costs) and not budget.limit_met():
         ending = lasso.descend(point, budget)
         if ending.stop != Stop.PRECISION:
             return ending
@@ -76,9 +76,9 @@ def solve_lasso(
     return Ending.at(point, verdict, stop or Stop.PRECISION)
 
 
-def _suits_descent(rows: StoredRows) -> bool:
+def _suits_descent(rows: StoredRows, costs: Floats) -> bool:
     is_light = not rows.store.width or rows.n_rows * rows.n_columns <= _MOST_DENSE_VALUES
-    return coordinates.is_cheap(rows) or (is_light and coordinates.suits(rows))
+    return coordinates.is_cheap(rows, costs) or (is_light and coordinates.suits(rows))
 
 
 class _Lasso:

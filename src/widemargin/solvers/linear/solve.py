@@ -116,7 +116,7 @@ def minimise(
             return ending
         if verdict.certificate.converged:
             point, smoothing = found, reached
-    elif coordinates.suits(rows) or coordinates.is_cheap(rows):
+    elif coordinates.suits(rows) or coordinates.is_cheap(rows, loss.costs):
         passes = coordinates.boxed_passes(rows, model, loss)
         ending = coordinates.ascend(model, rows, loss.linear, point, passes, judge, budget)
         if ending.stop != Stop.PRECISION:
