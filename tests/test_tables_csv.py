@@ -380,3 +380,27 @@ def test_long_numbers_are_correctly_rounded(read):
     texts += [f"{tie}.0e0" for tie in odd] + [f"{5 * tie}e-1" for tie in odd]
     texts += [f"{5 * tie + step}e-1" for tie in odd for step in (-1, 1)]
     assert list(read("x\n" + "\n".join(texts)).frame["x"]) == list(map(float, texts))
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_short_numbers_of_every_shape(read, mark):
+    rng = np.random.default_rng(0)
+    runs = ["".join(rng.choice(list("0123456789"), size)) for size in list(range(10)) * 3]
+    unsigned = [f"{whole}.{part}" for whole in runs for part in runs if whole + part]
+    texts = [sign + text for text in (*unsigned, *filter(None, runs)) for sign in ("", "-", "+")]
+    table = read("x;y\n" + "".join(f"{text.replace('.', mark)};1\n" for text in texts))
+    assert table.frame["x"].to_numpy().tobytes() == np.array(list(map(float, texts))).tobytes()
+
+
+@pytest.mark.parametrize(
+    "cell", ["1:2", "1/2", "1-2", "1 2", "1.2.3", "1..", "+", "+.", "1é", "1x"]
+)
+def test_a_near_miss_is_no_number(read, cell):
+    with pytest.raises(DataError, match=r"line 3.*is not a number"):
+        read(f"x,y\n1.5,1\n{cell},2\n", kinds={"x": "number"})
+
+
+def test_numbers_beside_prose_keep_their_spelling(read):
+    table = read("x,y\n" + "".join(f"{x},{'word ' * 40}\n" for x in ("+1", "2.50", "")))
+    assert contents(table.frame)["x"] == [1, 2.5, None]
+    assert table.text("x").tolist()[:2] == ["+1", "2.50"]

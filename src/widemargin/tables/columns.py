@@ -26,10 +26,10 @@ class Column:
         self._spellings: Spellings | None = None
 
     @classmethod
-    def of(cls, texts: pa.Array) -> Self:
-        """Spelled out at once, on the thread that has just read it."""
-        column = cls(lambda: texts)
-        column._spellings = Spellings(texts)
+    def of(cls, texts: pa.Array, plain: Plain | None = None) -> Self:
+        """Unless plain, spelled out at once, on the thread that has just read it."""
+        column = cls(lambda: texts, plain)
+        column._spellings = None if plain else Spellings(texts)
         return column
 
     @property

@@ -7,11 +7,12 @@ import numpy as np
 from numba.extending import intrinsic
 
 from widemargin.runtime.jit import borrowing_helper
-from widemargin.tables.scanning import byte_at
+from widemargin.tables.scanning import byte_at, lowest_bit
 
 PLUS, MINUS, POINT, ZERO, _E = b"+-.0e"
 _EXACT_DIGITS, _EXACT_POWER = 15, 22
 _FULL = 10**17
+_ONES = 0x0101010101010101
 
 # Each power of ten from -_REACH to _REACH as the sum of two floats.
 _REACH = 40
@@ -52,6 +53,29 @@ def _rounded(mantissa: int, power: int) -> float:
     rest = _fma(high, scale, -product) + small_terms
     doubt = product * 2.0**-90
     return product + rest if product + (rest - doubt) == product + (rest + doubt) else np.inf
+
+
+@borrowing_helper
+def short_number(word: int, size: int) -> tuple[int, int, float]:
+    """As `number`, for the digits and mark in the first `size` bytes, with no branch or look-up.
+
+    Returns the length of the whole part, the mark or 0, and the value. Anything else is NaN.
+    """
+    word = (word ^ ZERO * _ONES) << (-8 * size & 63)  # so that zeros go before it
+    over_nine = ((word & 15 * _ONES) + 6 * _ONES | word) & ~(15 * _ONES)
+    has_mark = over_nine != 0
+    before = (over_nine >> 4) - has_mark
+    n_before = (lowest_bit(over_nine) >> 3) & 7
+    mark = ((word >> 8 * n_before) & 255 ^ ZERO) * has_mark
+    word = word & ~(before << 8 | 255 * has_mark) | (word & before) << 8  # closes the mark's gap
+    pairs = (10 * word + (word >> 8)) & 0x00FF00FF00FF00FF
+    fours = (100 * pairs + (pairs >> 16)) & 0x0000FFFF0000FFFF
+    mantissa = np.int32(10_000 * (fours & 0xFFFF) + (fours >> 32))
+    power = (7 - n_before) * has_mark
+    scale = (10.0 if power & 1 else 1.0) * (1e2 if power & 2 else 1.0) * (1e4 if power & 4 else 1.0)
+    is_valid = (over_nine & (over_nine - 1) == 0) & (has_mark == (mark | 2 == POINT))  # or a comma
+    is_valid &= (size > has_mark) & (size <= 8)
+    return size - power - has_mark, mark, mantissa / scale if is_valid else np.nan
 
 
 @borrowing_helper

@@ -6,7 +6,7 @@ A field runs from just after one of the `edges` to the next, and is named by the
 import numpy as np
 
 from widemargin.runtime.jit import borrowing_helper, jit
-from widemargin.tables.decimals import POINT, ZERO, is_sign, number
+from widemargin.tables.decimals import MINUS, POINT, ZERO, is_sign, number, short_number
 from widemargin.tables.scanning import (
     STRETCH,
     byte_at,
@@ -24,7 +24,7 @@ HAS_POINT, SURE_POINT, HAS_COMMA, SURE_COMMA, HAS_CODE, HAS_WORD, HAS_OPEN, HAS_
 EDGES_AT_ONCE = 8
 
 _LINE_FEED, _SPACE, _QUOTE, _COMMA = b'\n ",'
-_BAND = 128  # rows whose text stays in the cache while their columns are read in turn
+BAND = 128  # rows whose text stays in the cache while their columns are read in turn
 
 
 @jit
@@ -81,16 +81,14 @@ def _content(text: np.ndarray, edges: np.ndarray, field: int) -> tuple[int, int]
 
 
 @borrowing_helper
-def _signs_of(text: np.ndarray, start: int, point: int, end: int, value: float) -> int:
-    first = start + is_sign(byte_at(text, start))
-    has_zero_first = byte_at(text, first) == ZERO
-    signs = HAS_OPEN * (value == np.inf)
-    if point == end:
-        return signs | HAS_CODE * ((has_zero_first & (end - first > 1)) | (abs(value) >= 2**53))
-    is_sure = (end - point != 4) | (point - first > 3) | (point == first) | has_zero_first
-    mark = HAS_POINT + SURE_POINT * is_sure
-    byte = byte_at(text, point)
-    return signs | mark * (byte == POINT) | HAS_COMMA * mark * (byte == _COMMA)
+def _signs_of(initial: int, size: int, n_whole: int, mark: int, value: float) -> int:
+    """Of a number whose `size` bytes after the sign start with `initial`."""
+    is_whole, has_zero_first = n_whole == size, initial == ZERO
+    is_code = is_whole & ((has_zero_first & (size > 1)) | (abs(value) >= 2**53))
+    is_sure = (size - n_whole != 4) | (n_whole > 3) | (n_whole == 0) | has_zero_first
+    signs = (HAS_POINT + SURE_POINT * is_sure) * (not is_whole)
+    signs = signs * (mark == POINT) | HAS_COMMA * signs * (mark == _COMMA)
+    return signs | HAS_CODE * is_code | HAS_OPEN * (value == np.inf)
 
 
 @borrowing_helper
@@ -103,6 +101,45 @@ def _is_among(text: np.ndarray, start: int, stop: int, words: np.ndarray) -> boo
     return is_found
 
 
+@borrowing_helper
+def _read_short(
+    text: np.ndarray,
+    edges: np.ndarray,
+    firsts: np.ndarray,
+    column: int,
+    values: np.ndarray,
+    scratch: np.ndarray,
+) -> int:
+    """Read the bare numbers that fit in a word, as most do, and leave NaN for the other cells."""
+    words, sizes = scratch[0], scratch[1]
+    for row in range(len(firsts)):
+        field = np.uint64(firsts[row] + column)
+        start = edges[field] + 1
+        sign = byte_at(text, start)
+        words[row] = word_at(text, start + is_sign(sign))
+        sizes[row] = edges[field + np.uint64(1)] - start - is_sign(sign)
+        values[row] = 1 - 2 * (sign == MINUS)
+    seen = 0
+    for row in range(len(firsts)):  # apart from the look-ups, this runs on several rows at once
+        n_whole, mark, value = short_number(words[row], sizes[row])
+        seen |= _signs_of(words[row] & 255, sizes[row], n_whole, mark, value) * (value == value)
+        values[row] *= value
+    return seen
+
+
+@borrowing_helper
+def _read_any(text: np.ndarray, start: int, stop: int, gap_words: np.ndarray) -> tuple[float, int]:
+    """A cell's value and signs."""
+    if stop <= start:
+        return np.nan, 0
+    point, end, value = number(text, start, POINT if byte_at(text, stop) == _COMMA else _COMMA)
+    if end != stop or np.isnan(value):
+        return np.nan, HAS_GAP_WORD if _is_among(text, start, stop, gap_words) else HAS_WORD
+    first = start + is_sign(byte_at(text, start))
+    initial, mark = byte_at(text, first), byte_at(text, point)
+    return value, _signs_of(initial, end - first, point - first, mark, value)
+
+
 @jit
 def read_numbers(
     text: np.ndarray,
@@ -111,28 +148,24 @@ def read_numbers(
     gap_words: np.ndarray,
     values: np.ndarray,
     signs: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    """Fill in each column's signs, and its `values` up to its first word, with NaN for gaps."""
-    width, n_rows = values.shape
-    for band in range(0, n_rows, _BAND):
-        for column in range(width):
-            seen = signs[column]
-            for row in range(band, min(band + _BAND, n_rows)):
-                if seen & HAS_WORD:
-                    break
-                start, stop = _content(text, edges, firsts[np.uint64(row)] + column)
-                value = np.nan
-                if stop > start:
-                    other_mark = POINT if byte_at(text, stop) == _COMMA else _COMMA
-                    point, end, value = number(text, start, other_mark)
-                    if end == stop and not np.isnan(value):
-                        seen |= _signs_of(text, start, point, end, value)
-                    else:
-                        seen |= (
-                            HAS_GAP_WORD if _is_among(text, start, stop, gap_words) else HAS_WORD
-                        )
-                        value = np.nan
-                values[np.uint64(column), np.uint64(row)] = value
+    """Fill in each column's signs, and its `values` up to its first word, with NaN for gaps.
+
+    `scratch` has two rows of `BAND` integers.
+    """
+    for band in range(0, len(firsts), BAND):
+        some = firsts[band : band + BAND]
+        for column in range(len(values)):
+            if signs[column] & HAS_WORD:
+                continue
+            cells = values[column][band:]
+            seen = signs[column] | _read_short(text, edges, some, column, cells, scratch)
+            for row in range(len(some)):
+                if np.isnan(cells[row]) and not seen & HAS_WORD:
+                    start, stop = _content(text, edges, some[row] + column)
+                    cells[row], shown = _read_any(text, start, stop, gap_words)
+                    seen |= shown
             signs[column] = seen
 
 

@@ -10,11 +10,12 @@ from widemargin.tables import delimited_loops as loops
 from widemargin.tables.columns import Column, Plain
 from widemargin.tables.grid import Cells
 from widemargin.tables.numbers import MARKS, NONE, NUMBER_GAPS
-from widemargin.tables.records import Records
+from widemargin.tables.records import Records, pooled
 
 _GAP_WORDS = np.array([word.encode() for word in NUMBER_GAPS - NONE - {""}], "S8").view(np.int64)
 _POINT_SIGNS = loops.HAS_POINT | loops.SURE_POINT
 _COMMA_SIGNS = loops.HAS_COMMA | loops.SURE_COMMA
+_PROSE_BYTES = 32  # a field, on average
 _MARKS_BY_SIGNS = {0: MARKS, _POINT_SIGNS: ".", _COMMA_SIGNS: ","}
 
 
@@ -23,18 +24,27 @@ def split(records: Records, width: int) -> Cells:
     firsts, lines = records.firsts[:-1], records.lines[:-1]
     if not (is_filled := records.lengths() > 1).all():
         firsts, lines = firsts[is_filled], lines[is_filled]
-    values, signs = np.empty((width, len(lines))), np.zeros(width, np.int64)
-    loops.read_numbers(records.text, records.edges, firsts, _GAP_WORDS, values, signs)
-    columns = []
-    for index, sign in enumerate(signs.tolist()):
-        plain = _plain(records, firsts, index, values[index], sign)
-        texts = partial(_texts, records, firsts, index)
-        columns.append(Column(texts, plain) if plain else Column.of(texts()))
+    values = pooled(width * len(lines), np.float64).reshape(width, len(lines))
+    signs = np.zeros(width, np.int64)
+    scratch = np.empty((2, loops.BAND), np.int64)
+    loops.read_numbers(records.text, records.edges, firsts, _GAP_WORDS, values, signs, scratch)
+    plains = [
+        _plain(records, firsts, index, values[index], sign)
+        for index, sign in enumerate(signs.tolist())
+    ]
+
+    def texts(index: int) -> pa.Array:
+        return records.contents(firsts + index)
+
+    # Beside prose, the texts of a few numbers cost less to keep than the whole block.
+    is_prose = len(records.text) > _PROSE_BYTES * values.size
+    columns = [
+        Column(partial(texts, index), plain)
+        if plain and not is_prose
+        else Column.of(texts(index), plain)
+        for index, plain in enumerate(plains)
+    ]
     return Cells(columns, lines, records.text.nbytes + records.edges.nbytes + values.nbytes)
-
-
-def _texts(records: Records, firsts: np.ndarray, column: int) -> pa.Array:
-    return records.contents(firsts + column)
 
 
 def _plain(
@@ -47,7 +57,7 @@ def _plain(
         return None
     if signs & loops.HAS_OPEN:
         rows = np.flatnonzero(np.isinf(values))
-        texts = _texts(records, firsts[rows], column)
+        texts = records.contents(firsts[rows] + column)
         values[rows] = (pc.replace_substring(texts, ",", ".") if marks == "," else texts).cast("f8")
         if np.isinf(values).any():
             return None

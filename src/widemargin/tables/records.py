@@ -40,7 +40,7 @@ class Records:
     @classmethod
     def of(cls, text: Text, delimiter: str, first_line: int) -> Self:
         n_lines = count(text, ord("\n"))
-        edges = np.empty(n_lines + count(text, ord(delimiter)) + loops.EDGES_AT_ONCE, np.int32)
+        edges = pooled(n_lines + count(text, ord(delimiter)) + loops.EDGES_AT_ONCE, np.int32)
         firsts, lines = np.empty(n_lines + 1, np.int64), np.empty(n_lines + 1, np.int64)
         size, *state = loops.scan(text, ord(delimiter), edges, firsts, lines)
         return cls(
@@ -67,9 +67,9 @@ class Records:
 
     def contents(self, fields: np.ndarray) -> pa.Array:
         """These fields, without their quotes and outer spaces."""
-        offsets = np.empty(len(fields) + 1, np.int64)
+        offsets = pooled(len(fields) + 1, np.int64)
         size = (self.edges[1:].take(fields) - self.edges.take(fields)).sum()
-        copied = np.empty(size + STRETCH, np.uint8)
+        copied = pooled(size + STRETCH, np.uint8)
         loops.gather(self.text, self.edges, fields, offsets, copied)
         buffers = pa.py_buffer(offsets), pa.py_buffer(copied[: offsets[-1]])
         return pa.LargeStringArray.from_buffers(len(fields), *buffers)
@@ -81,6 +81,11 @@ class Records:
     def rewritten(self, texts: list[bytes]) -> Self:
         """With another regular text for each record."""
         return replace(self.of(padded(*texts), self.delimiter, 0), lines=self.lines)
+
+
+def pooled(size: int, dtype: type[np.generic]) -> np.ndarray:
+    """Uninitialised, from Arrow's pool. At a block's sizes NumPy would fault in each small page."""
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
 
 
 def quoted(field: bytes) -> bytes:
