@@ -113,7 +113,7 @@ def reduce_kernel(
             if is_blurred or len(lifted_places) > len(places):
                 places = lifted_places
                 projection = Projection.of(formula, rows, places, may_centre)
-        is_lossy = len(places) < most and loses_monomials(pool)
+        is_lossy = is_large and len(places) < most and loses_monomials(pool)
     elif is_lossy:
         is_lossy = loses_columns(pool, len(places))
     if is_lossy:
