@@ -22,9 +22,10 @@ HAS_POINT, SURE_POINT, HAS_COMMA, SURE_COMMA, HAS_CODE, HAS_WORD, HAS_OPEN, HAS_
     1 << bit for bit in range(8)
 )
 EDGES_AT_ONCE = 8
+BAND = 128  # rows whose text stays in the cache while their columns are read in turn
 
 _LINE_FEED, _SPACE, _QUOTE, _COMMA = b'\n ",'
-BAND = 128  # rows whose text stays in the cache while their columns are read in turn
+_LONG_FIELD = 14  # bytes; below such a field, few will fit in a word
 
 
 @jit
@@ -160,9 +161,12 @@ def read_numbers(
             if signs[column] & HAS_WORD:
                 continue
             cells = values[column][band:]
-            seen = signs[column] | _read_short(text, edges, some, column, cells, scratch)
+            is_long = edges[some[0] + column + 1] - edges[some[0] + column] > _LONG_FIELD
+            if not is_long:
+                signs[column] |= _read_short(text, edges, some, column, cells, scratch)
+            seen = signs[column]
             for row in range(len(some)):
-                if np.isnan(cells[row]) and not seen & HAS_WORD:
+                if (is_long or np.isnan(cells[row])) and not seen & HAS_WORD:
                     start, stop = _content(text, edges, some[row] + column)
                     cells[row], shown = _read_any(text, start, stop, gap_words)
                     seen |= shown

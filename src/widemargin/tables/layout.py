@@ -66,13 +66,13 @@ class _Profile:
         self.numeric: list[int] = []
         self.textual: list[int] = []
         for column in sorted({*ends[0], *ends[1]}):
-            if cells := [row[column] for row in body[-12:] if row[column] not in NUMBER_GAPS]:
+            if cells := [cell for row in body[-12:] if (cell := row[column]) not in NUMBER_GAPS]:
                 is_numeric = 2 * sum(map(is_number, cells)) > len(cells)
                 (self.numeric if is_numeric else self.textual).append(column)
 
     def count(self, row: Row) -> tuple[int, int]:
         """The row's words and numbers, in the columns of numbers."""
-        cells = [row[column] for column in self.numeric if row[column] not in NUMBER_GAPS]
+        cells = [cell for column in self.numeric if (cell := row[column]) not in NUMBER_GAPS]
         numbers = sum(map(is_number, cells))
         return len(cells) - numbers, numbers
 
@@ -148,10 +148,10 @@ def _header_candidate(rows: list[Row], profile: _Profile, options: Options) -> i
     for index in range(start + 1, len(rows) - 1):
         above, row = rows[index - 1 : index + 1]
         follows_details = above.is_comment or (above.filled <= 2 and row.line > above.line + 1)
-        if follows_details or index == start + 1:
+        is_complete = row.filled >= profile.filled and row.cells != rows[start].cells
+        if is_complete and (follows_details or index == start + 1):
             words, numbers = profile.count(row)
-            is_complete = row.filled >= profile.filled and row.cells != rows[start].cells
-            if is_complete and words and not numbers and not _is_units(row, profile):
+            if words and not numbers and not _is_units(row, profile):
                 follows_groups = len(set(_trimmed(row.cells))) > len(set(above.cells) - {""})
                 if follows_details or (follows_groups and words > 1):
                     return index

@@ -124,7 +124,7 @@ def _pieces(source: Source, options: Options, whole: bool) -> Iterator[Data]:
 
 
 def _format_of(source: Source, options: Options) -> str:
-    start = _PARQUET if source.is_folder() else source.start()
+    start = _PARQUET if source.is_folder() else source.start
     if start.startswith((_PARQUET, ZIP, _OLD_EXCEL)):
         if options.get("format") == "libsvm":
             raise DataError(source.name, "this is a workbook or Parquet, not LIBSVM text")

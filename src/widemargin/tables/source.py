@@ -12,6 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -71,7 +72,8 @@ class Source:
 
     def blocks(self, size: int | None = None) -> Iterator[bytes]:
         self._spool_if_pipe()
-        with self.path.open("rb") as file:
+        # A reader that fails may leave this generator waiting, so the source closes the file too.
+        with self._cleanup.enter_context(self.path.open("rb")) as file:
             try:
                 with self._unpacked(file) as stream:
                     while block := stream.read(size or BLOCK_BYTES):
@@ -79,13 +81,14 @@ class Source:
             except DAMAGE as error:
                 raise DataError(self.name, f"the file is damaged or cut short ({error})") from None
 
+    @cached_property
     def start(self) -> bytes:
         return next(self.blocks(512), b"")
 
     def unpacked_path(self) -> Path:
         """A file with the unpacked bytes, for the formats that are not read front to back."""
         with self.path.open("rb") as file:
-            if file.read(512) == self.start():
+            if file.read(512) == self.start:
                 return self.path
         with self._scratch().open("wb") as copy:
             for block in self.blocks():

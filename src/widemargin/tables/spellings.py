@@ -40,9 +40,9 @@ class Spellings:
         self._gaps: dict[str, np.ndarray] = {}
         if len(short := np.flatnonzero(offsets[1:] - offsets[:-1] <= _LONGEST_GAP)):
             which = pc.index_in(self.distinct.take(short), _GAP_WORDS)
-            for index in which.unique().drop_null():
-                is_word = numbers.flags(pc.equal(which, index).fill_null(False))
-                self._gaps[_GAP_WORDS[index.as_py()].as_py()] = short[is_word]
+            for index in set(which.unique().to_pylist()) - {None}:
+                is_word = which.to_numpy(zero_copy_only=False) == index
+                self._gaps[_GAP_WORDS[index].as_py()] = short[is_word]
         # No number starts with a letter, and this test is far quicker than their pattern.
         initials = data.take(offsets[:-1], mode="clip") if len(data) else data
         self.non_words = np.flatnonzero(initials.view(np.int8) < ord("A"))  # or beyond ASCII
