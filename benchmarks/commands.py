@@ -103,13 +103,9 @@ def main():
                     continue
                 commands = [*OURS, name, *words.split()], peer
                 ours, theirs = best_seconds(commands, folder)
-                group, who = (
-                    ("commands libsvm", "LIBSVM")
-                    if "svm-" in name
-                    else ("commands", "scikit-learn")
-                )
-                gave_up, case = theirs == np.inf, f"{name}, {n_rows:,} rows"
-                record(group, case, ours, who, min(theirs, arguments.limit), gave_up)
+                is_libsvm, case = name.startswith("svm-"), f"{name}, {n_rows:,} rows"
+                who = "LIBSVM" if is_libsvm else "scikit-learn"
+                record("commands libsvm" if is_libsvm else "commands", case, ours, who, theirs)
                 print(f"| {name} | {n_rows:,} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f} |")
 
 
