@@ -126,6 +126,12 @@ def well_formed(X: Matrix) -> Matrix:
     return X
 
 
+def for_dense_weights(model: Any, X: Any) -> Matrix:
+    """New rows for a product with a dense w, in which any value that is not finite will show."""
+    form = lean_row_format(X) | {"order": None}
+    return well_formed(validated(model, X, False, ensure_all_finite=False, **form))
+
+
 def canonical(X: Matrix) -> Matrix:
     """Validated rows, with a sparse matrix sorted and free of repeats. X itself is kept."""
     if not sp.issparse(X):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
+from sklearn.utils import assert_all_finite
 
 from widemargin.formulas import LINEAR, Formula, Precomputed, is_built_in
 from widemargin.gram.base import FLOAT64, Gram, RemoteGram
@@ -54,6 +55,10 @@ class Expansion:
     tolerance: float  # the rounding error that the outputs can bear
     is_lifted: bool = False  # whether `vectors` holds w in a polynomial kernel's feature space
 
+    @property
+    def is_dense_linear(self) -> bool:
+        return self.formula == LINEAR and not sp.issparse(self._w)
+
     def reads_in_place(self, X: Any, device: Any) -> bool:
         """Whether X is a valid tensor that `evaluate` can take without a trip to the host."""
         if not is_tensor(X) or self.is_lifted or self.formula == LINEAR:
@@ -89,6 +94,8 @@ class Expansion:
             elif gram is not None:
                 self._add_parts(gram.against(rows, team), columns, outputs)
             if not np.isfinite(outputs).all():
+                if self.is_dense_linear:  # whose rows come unchecked
+                    assert_all_finite(rows, input_name="X")
                 raise ValueError("X holds values so large that the kernel overflows.")
             return finish(outputs)
 
@@ -97,6 +104,8 @@ class Expansion:
         width += self.vectors.shape[1] if self.is_lifted else 0
         size = min(max(_BATCH_VALUES // width // 64 * 64, _BATCH_ROWS[0]), _BATCH_ROWS[1])
         size *= _DEVICE_BATCHES if isinstance(gram, RemoteGram) else 1
+        if self.is_dense_linear:  # `products` has batches and threads of its own
+            size = max(size, _BATCH_VALUES // n_outputs)
         with Team(n_jobs) as team:
             if n_rows <= size:
                 return np.ascontiguousarray(evaluate_batch(slice(0, n_rows)))

@@ -25,6 +25,7 @@ class KernelModel(Portable):
 
     _rules: ClassVar[dict[str, checks.Rule]]
     _expansion: Expansion
+    _normalises = False  # whether rows are scaled to length 1 first
 
     kernel: Any
     coef0: float
@@ -138,6 +139,8 @@ class KernelModel(Portable):
         wanted = getattr(self, "device", "cpu")
         if self._expansion.reads_in_place(X, wanted):
             validate_data(self, X, reset=False, skip_check_array=True)
+        elif self._expansion.is_dense_linear and not self._normalises:
+            X = checks.for_dense_weights(self, on_host(gathered(X)))
         else:
             X = self._check_rows(X, reset=False)
         return self._expansion.evaluate(X, self._threads, finish, wanted)

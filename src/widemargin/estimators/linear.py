@@ -68,18 +68,17 @@ class LinearMachine(BaseEstimator):
     def _scaling(self) -> float | None:
         return float(self.intercept_scaling) if self.fit_intercept else None
 
-    def _check_rows(self, X: Any, reset: bool) -> Matrix:
+    def _check_rows(self, X: Any) -> Matrix:
         """Values that are not finite show up in the first pass over the rows, which saves one."""
-        form = checks.ROW_FORMAT if reset else checks.lean_row_format(X) | {"order": None}
-        X = checks.validated(self, X, reset, ensure_all_finite=False, **form)
-        return checks.canonical(X) if reset else checks.well_formed(X)
+        X = checks.validated(self, X, True, ensure_all_finite=False, **checks.ROW_FORMAT)
+        return checks.canonical(X)
 
     def _check_finite(self, X: Matrix) -> None:
         assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
 
     def _training_rows(self, X: Any) -> Any:
         """Checked rows, which stay on their cluster if they are on one."""
-        return shards_of(self, X) or self._check_rows(X, reset=True)
+        return shards_of(self, X) or self._check_rows(X)
 
     def _solve_loss(
         self, formulate: Formulation, rows: Any, targets: Any, costs: Any, budget: Budget
@@ -148,7 +147,7 @@ class LinearMachine(BaseEstimator):
     def _evaluate(self, X: Any) -> Floats:
         """The outputs, of shape (n_outputs, n_rows)."""
         check_is_fitted(self)
-        X = self._check_rows(X, reset=False)
+        X = checks.for_dense_weights(self, X)
         coef = np.array(to_dense(self.coef_), np.float64, ndmin=2, copy=None)
         if coef.shape[1:] != X.shape[1:]:  # users set coef_, and the compiled loops trust it
             raise ValueError(f"coef_ has shape {coef.shape}, but X has {X.shape[1]} features.")
