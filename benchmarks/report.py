@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 TITLES = {
     "svc": "SVC fit",
-    "large": "SVC fit, the largest cases",
+    "large": "SVC fit, 60,000 images",
     "predict": "SVC predict",
     "family": "Regression, ν, one-class and text fits",
     "family-predict": "Their predictions",
@@ -46,7 +46,8 @@ def groups():
 
 
 def _times(ratio, is_bound):
-    return f"{'over ' if is_bound else ''}{ratio:.{2 if ratio < 1.5 else 1}f}×"
+    digits = 3 if ratio < 0.1 else 2 if ratio < 1.5 else 1
+    return f"{'over ' if is_bound else ''}{ratio:.{digits}f}×"
 
 
 def table():

@@ -159,7 +159,8 @@ def ratio(name, action, n_rows, form, folder):
         if (seconds := peer_seconds(best + 0.1, peer, *cell)) < best:
             best, winner = seconds, peer
     if action in ("save", "load"):
-        record("width files", f"{action}, {n_rows:,} {form} rows", ours, "joblib", best, not winner)
+        case = f"{action}, {min(n_rows, _MOST_STORED):,} {form} rows"
+        record("width files", case, ours, "joblib", best, not winner)
     else:
         record(f"width {n_rows}", f"{name}: {action}, {form}", ours, winner, best, not winner)
     return f"{'' if winner else '>'}{best / ours:.2f}"
