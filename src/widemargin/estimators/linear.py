@@ -68,17 +68,15 @@ class LinearMachine(BaseEstimator):
     def _scaling(self) -> float | None:
         return float(self.intercept_scaling) if self.fit_intercept else None
 
-    def _check_rows(self, X: Any) -> Matrix:
-        """Values that are not finite show up in the first pass over the rows, which saves one."""
-        X = checks.validated(self, X, True, ensure_all_finite=False, **checks.ROW_FORMAT)
-        return checks.canonical(X)
-
     def _check_finite(self, X: Matrix) -> None:
         assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
 
     def _training_rows(self, X: Any) -> Any:
         """Checked rows, which stay on their cluster if they are on one."""
-        return shards_of(self, X) or self._check_rows(X)
+        # Values that are not finite show up in the first pass over the rows, which saves one.
+        return shards_of(self, X) or checks.canonical(
+            checks.validated(self, X, True, ensure_all_finite=False, **checks.ROW_FORMAT)
+        )
 
     def _solve_loss(
         self, formulate: Formulation, rows: Any, targets: Any, costs: Any, budget: Budget

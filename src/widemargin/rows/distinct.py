@@ -79,7 +79,8 @@ def _are_equal(X: Matrix, first: Indices, second: Indices) -> NDArray[np.bool_]:
         if sp.issparse(X):
             equal[span] = _have_equal_entries(X, first[span], second[span])
         elif sp.issparse(rows := X[first[span]]):  # from a cluster
-            equal[span] = np.diff((rows != X[second[span]]).indptr) == 0
+            both, places = sp.vstack([rows, X[second[span]]], "csr"), np.arange(rows.shape[0])
+            equal[span] = _have_equal_entries(both, places, places + len(places))
         else:
             equal[span] = (rows == X[second[span]]).all(axis=1)
     return equal
