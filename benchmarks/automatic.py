@@ -1,6 +1,5 @@
 """python -m benchmarks.automatic --data DIR: SVCCV() beside SVCCV on LIBSVM's classic grid."""
 
-import time
 import warnings
 
 import click
@@ -8,6 +7,7 @@ import numpy as np
 
 from benchmarks.cases import Case
 from benchmarks.data import load
+from benchmarks.timing import seconds_of
 from widemargin import SVCCV
 
 _STANDARDISED = ("spam", "pendigits", "shuttle", "codrna", "covtype20k", "letter")
@@ -31,9 +31,7 @@ def main(data):
         X, y, line = X[rows], y[rows], []
         SVCCV(Cs=[1000], gammas=[0.01]).fit(X[:1500], y[:1500])  # loads the compiled code
         for search in SVCCV(), SVCCV(**_CLASSIC):
-            start = time.perf_counter()
-            search.fit(X, y)
-            line += [time.perf_counter() - start, 100 * search.score(X_test, y_test)]
+            line += [seconds_of(search.fit, X, y), 100 * search.score(X_test, y_test)]
         lines.append(line)
         click.echo(f"| {name} | " + " | ".join(f"{value:.2f}" for value in line) + " |")
     click.echo("| mean | " + " | ".join(f"{value:.2f}" for value in np.mean(lines, 0)) + " |")

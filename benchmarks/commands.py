@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ import pandas as pd
 from sklearn.datasets import dump_svmlight_file
 
 from benchmarks.results import record
+from benchmarks.timing import seconds_of
 
 MOST_TRAINING_ROWS = 10_000  # the peers take minutes on more, so later sizes keep the last models
 OURS = [sys.executable, "-m", "widemargin"]
@@ -73,9 +73,7 @@ def write_rows(folder, n_rows):
 
 
 def seconds(command, folder):
-    start = time.perf_counter()
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - start
+    return seconds_of(subprocess.run, command, cwd=folder, check=True, capture_output=True)
 
 
 def best_seconds(commands, folder):

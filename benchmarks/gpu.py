@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from sklearn.datasets import make_classification
 from benchmarks.cases import Case
 from benchmarks.data import Data, load
 from benchmarks.pretend_gpu import traffic
+from benchmarks.timing import run_times
 from widemargin import SVC
 from widemargin.gram.devices import find_device
 
@@ -26,12 +26,7 @@ _PREDICTED_ROWS, _GEMM_SIDE = 100_000, 16_384
 
 
 def best_of(work, repeats=3):
-    times = []
-    while len(times) < repeats and sum(times) < _PATIENCE:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(run_times(work, repeats, _PATIENCE))
 
 
 def _made(n_rows, n_features, n_classes):

@@ -5,7 +5,6 @@ Run `python -m benchmarks.scale --help`. Each measurement has a fresh process of
 
 import multiprocessing
 import os
-import time
 from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
 
@@ -21,6 +20,7 @@ import widemargin
 from benchmarks.data import load
 from benchmarks.results import record
 from benchmarks.ridge import peak_megabytes
+from benchmarks.timing import seconds_of
 
 CENTERS = 1000
 # The data, whether its columns are left raw, and C or, for regression, alpha.
@@ -44,12 +44,6 @@ MODELS = {
 def apart(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
-
-
-def seconds_of(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
 
 
 def resident_megabytes():

@@ -4,12 +4,12 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 
 import click
 import numpy as np
 
 from benchmarks.results import record
+from benchmarks.timing import seconds_of
 
 _SCRIPT = """
 from sklearn.datasets import load_{data}
@@ -20,10 +20,8 @@ SVC().fit(X, y).predict(X)
 
 
 def seconds(module, data="digits", **environment):
-    start = time.perf_counter()
-    script = _SCRIPT.format(module=module, data=data)
-    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | environment)
-    return time.perf_counter() - start
+    command = [sys.executable, "-c", _SCRIPT.format(module=module, data=data)]
+    return seconds_of(subprocess.run, command, check=True, env=os.environ | environment)
 
 
 def main():

@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import multiprocessing
-import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 
@@ -13,6 +12,7 @@ from sklearn.model_selection import GridSearchCV
 
 from benchmarks.data import load
 from benchmarks.results import record
+from benchmarks.timing import run_times
 
 GAMMA_FACTORS = (0.25, 0.5, 1, 2, 4)  # of "scale"
 # Peers with all cores inside one fit, or with one fit on each core.
@@ -32,12 +32,7 @@ def _grid(case, X):
 
 
 def _timed(search, X, y, runs):
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        search.fit(X, y)
-        times.append(time.perf_counter() - start)
-    return min(times), search.cv_results_["mean_test_score"]
+    return min(run_times(lambda: search.fit(X, y), runs)), search.cv_results_["mean_test_score"]
 
 
 def _ours(case, folder):

@@ -8,7 +8,6 @@ import importlib.util
 import multiprocessing
 import os
 import tempfile
-import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -24,11 +23,13 @@ from sklearn.preprocessing import KBinsDiscretizer
 
 import widemargin
 from benchmarks.results import record
+from benchmarks.timing import run_times
 
 FORMS = ("dense", "sparse", "DataFrame")
 _PEERS = [name for name in ("sklearn", "sklearnex") if importlib.util.find_spec(name)]
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PATIENCE, _LEAST_PATIENCE = 3, 0.1  # a peer is given up at this multiple of our time, in seconds
+_MOST_RUNS, _ENOUGH = 200, 0.25  # seconds
 _MOST_FITTED = 3000  # rows, for a model that is only going to be used
 _MOST_STORED = 20_000  # rows; beyond this, the peer's kernel matrix would not fit in memory
 _COSTS, _GAMMAS = [0.3, 3], [0.02, 0.1]
@@ -110,23 +111,12 @@ def prepare(library, model, action, n_rows, form, folder):
     return partial(save, estimator, path) if action == "save" else partial(load, path)
 
 
-def run_times(call, enough=0.25):
-    """Yield the seconds of each run, until they add up to enough."""
-    total = 0
-    for _ in range(200):
-        start = time.perf_counter()
-        call()
-        yield (seconds := time.perf_counter() - start)
-        if (total := total + seconds) > enough:
-            return
-
-
 def _compete(pipe, *cell):
     warnings.simplefilter("ignore")
     if call := prepare(*cell):
         pipe.send(None)
         with joblib.parallel_config("threading"):  # LIBSVM frees the GIL; no worker outlives us
-            for seconds in run_times(call):
+            for seconds in run_times(call, _MOST_RUNS, _ENOUGH):
                 pipe.send(seconds)
 
 
@@ -152,8 +142,10 @@ def ratio(name, action, n_rows, form, folder):
     """The fastest peer's time over ours, as text."""
     cell = MODELS[name], action, n_rows, form, folder
     call = prepare("widemargin", *cell)
-    times = list(run_times(call))
-    ours = min(times if len(times) > 1 else times + list(run_times(call)))  # the first may compile
+    times = list(run_times(call, _MOST_RUNS, _ENOUGH))
+    if len(times) == 1:  # which may have compiled
+        times += run_times(call, _MOST_RUNS, _ENOUGH)
+    ours = min(times)
     best, winner = _PATIENCE * ours + _LEAST_PATIENCE, None
     for peer in _PEERS:
         if (seconds := peer_seconds(best + 0.1, peer, *cell)) < best:

@@ -26,8 +26,8 @@ seeded = settings(max_examples=40, deadline=None, derandomize=True)
 def by_both_routes(model, *data):
     """As fitted by default, and by the general solver, since no quick answer is good enough."""
     with (
-        mock.patch("widemargin.solvers.dual.solve.most_noise", return_value=0.0),
-        mock.patch("widemargin.solvers.dual.small_pairs.most_noise", return_value=0.0),
+        mock.patch("widemargin.solvers.dual.solve._solve_at_once", return_value=None),
+        mock.patch("widemargin.solvers.dual.small_pairs._solve_class", return_value=(0, 0.0)),
     ):
         general = clone(model).fit(*data)
     return model.fit(*data), general

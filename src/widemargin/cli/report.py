@@ -48,9 +48,10 @@ def report(
         (rows,) = with_usable_target([whole], model, target)
         announce("Scoring and drawing")
         names = [click.format_filename(path, shorten=True) for path in (loader.model_path, data)]
-        page = render_report(model, rows, *names)
+        summary = model.evaluate(rows)
+        page = render_report(model, rows, summary, *names)
     with atomic_write(output) as file:
         file.write(page)
     if as_json:
-        return echo_json({**model.evaluate(rows), "output": output})
+        return echo_json({**summary, "output": output})
     click.echo(f"Wrote {printable(output)}", err=True)

@@ -20,7 +20,6 @@ from widemargin.estimators.labels import CLASS_WEIGHT, Labels, encode_labels
 from widemargin.estimators.machine import KernelMachine
 from widemargin.estimators.pairs import Pair, PairFits
 from widemargin.estimators.training import Training
-from widemargin.estimators.voting import pair_table, tally
 from widemargin.estimators.warm import LastFit
 from widemargin.gram.base import Gram
 from widemargin.rows.shards import Shards
@@ -28,6 +27,7 @@ from widemargin.runtime.arrays import Floats, count_rows, inner, spans, take_row
 from widemargin.solvers.coupling import class_probabilities
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.solve import Solution
+from widemargin.solvers.voting import pair_table, tally
 
 _UNSEEN_AT_ONCE = 8192  # rows, which may have to be fetched from a cluster
 

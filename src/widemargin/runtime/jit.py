@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from numba import njit
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,6 +36,11 @@ def inlined_jit(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile to be inlined into other compiled code. Python cannot call the result."""
     return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def bilingual(function: Function) -> Function:
+    """Plain Python when Python calls it, and a `helper` to compiled code."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def borrowing_helper(function: Function) -> Function:

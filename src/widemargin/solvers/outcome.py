@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+# A small violation does not by itself mean a good objective, so the gap has to close too.
+GAP_PER_TOL = 10
+
 
 class Stop(Enum):
     """Why a solver stopped short of its tolerance."""

@@ -1,5 +1,7 @@
 """One self-contained HTML page on a model and how it does on some data."""
 
+from typing import Any
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from widemargin import __version__
@@ -8,8 +10,13 @@ from widemargin.recipe import TableModel, scores
 from widemargin.tables import Data
 
 
-def render_report(model: TableModel, data: Data, model_name: str, data_name: str) -> str:
-    """The page. It runs no script and loads nothing, and all users' text in it is escaped."""
+def render_report(
+    model: TableModel, data: Data, summary: dict[str, Any], model_name: str, data_name: str
+) -> str:
+    """The page, given the `summary` from `model.evaluate(data)`.
+
+    It runs no script and loads nothing, and all users' text in it is escaped.
+    """
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -20,8 +27,7 @@ def render_report(model: TableModel, data: Data, model_name: str, data_name: str
         "score": lambda value, metric: scores.format_score(metric, value),
         "metric_name": scores.metric_name,
     }
-    summary, rows = model.evaluate(data), model.transform(data)
-    is_seen = summary["is_training_data"]
+    rows, is_seen = model.transform(data), summary["is_training_data"]
     trusted = model.held_out if is_seen and model.held_out else summary
     return environment.get_template("page.html").render(
         version=__version__,

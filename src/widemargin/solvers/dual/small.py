@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
-from widemargin.runtime.jit import helper, inlined_jit
+from widemargin.runtime.jit import bilingual, helper, inlined_jit
 from widemargin.solvers.dual.active_set import advance, new_workspace
 from widemargin.solvers.dual.smo import smo
 from widemargin.solvers.dual.variables import Variables, find_extremes, mass_of
+from widemargin.solvers.outcome import GAP_PER_TOL
 
 _ROUGH_TOL = 1e-3  # SMO always goes this far
 _STEPS_TO_FINISH = 4  # for each step so far, if SMO goes on from there at the same rate
 _EPS = float(np.finfo(np.float64).eps)
 
 
-def most_noise(tol: float) -> float:
-    """The rounding error up to which an answer of `settle` needs no closer look."""
-    return min(1e-9, 1e-3 * tol)
+@bilingual
+def is_plainly_solved(noise: float, gap: float, dual: float, tol: float) -> bool:
+    """Whether an answer of `settle` needs no closer look. `noise` is on the scale of `tol`."""
+    return noise <= min(1e-9, 1e-3 * tol) and gap <= GAP_PER_TOL * tol * abs(dual)
 
 
 @helper

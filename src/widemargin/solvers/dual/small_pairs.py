@@ -14,10 +14,11 @@ from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.folds import held_out_on_tile
 from widemargin.solvers.dual.problems import LEAST_SEPARATION, fill
-from widemargin.solvers.dual.small import most_noise, settle
-from widemargin.solvers.dual.solve import GAP_PER_TOL, SMALL
+from widemargin.solvers.dual.small import is_plainly_solved, settle
+from widemargin.solvers.dual.solve import SMALL
 from widemargin.solvers.dual.variables import Variables
 from widemargin.solvers.platt import fit_sigmoid
+from widemargin.solvers.voting import pair_index
 
 _WORTH_THREADS = 50  # pairs
 _ALIGNMENT = 8
@@ -77,8 +78,7 @@ def solve_small_pairs(
         within[start:stop, : stop - start] = gram.block(own, own)[:, : stop - start]
     sizes, errors = gram.rounding()
     classes = _Classes(codes, ends, places, costs[places], sizes[rows], errors[rows], within)
-    limits = most_noise(settings.tol), GAP_PER_TOL * settings.tol, float(settings.max_steps)
-    shared = classes, nu, calibration, limits
+    shared = classes, nu, calibration, settings.tol, float(settings.max_steps)
 
     def solve_class(first: int) -> None:
         """Against each later class."""
@@ -99,13 +99,13 @@ def _solve_class(
     classes: _Classes,
     nu: float,
     calibration: tuple[Floats, Floats] | None,
-    limits: tuple[float, float, float],
+    tol: float,
+    max_steps: float,
     coefficients: Floats,
     table: Floats,
 ) -> tuple[int, float]:
     """Return how many pairs were solved, and their largest violation."""
     codes, ends, places, costs, sizes, errors, within = classes
-    noise_limit, gap_limit, step_limit = limits
     zero: Any = np.intp(0)  # a literal would have each callee compiled again, for that constant
     space, n_solved, worst = aligned(zero + SMALL * SMALL, within.dtype), 0, 0.0
     top, n_first, code = ends[first], ends[first + 1] - ends[first], codes[first]
@@ -147,9 +147,9 @@ def _solve_class(
         if nu:
             other, other_gap = offset_and_gap(variables, n_first, count)
             offset, margin, gap = (offset + other) / 2, abs(other - offset) / 2, gap + other_gap
-        is_exact = noise <= noise_limit * min(margin, 1.0) and gap <= gap_limit * abs(dual)
+        is_exact = is_plainly_solved(noise / min(margin, 1.0), gap, dual, tol)
         has_w = 2 * abs(dual) > (LEAST_SEPARATION * total * reach) ** 2
-        if not (is_exact and has_w and steps <= step_limit):
+        if not (is_exact and has_w and steps <= max_steps):
             continue
 
         if calibration is not None:
@@ -170,7 +170,7 @@ def _solve_class(
         for r in range(count):
             output = codes[second] - 1 if r < n_first else code
             coefficients[output, places[rows[r]]] = beta[r]
-        pair = code * (2 * len(coefficients) - code - 1) // 2 + codes[second] - 1
+        pair = pair_index(code, codes[second], len(coefficients) + 1)
         found = violation, dual, gap, offset, margin, float(steps), slope, level
         for entry in range(len(found)):
             table[entry, pair] = found[entry]

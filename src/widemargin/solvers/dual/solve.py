@@ -12,14 +12,12 @@ from widemargin.runtime.arrays import Floats, inner
 from widemargin.solvers.dual import evidence
 from widemargin.solvers.dual.descent import Descent, Settings
 from widemargin.solvers.dual.problems import Problem
-from widemargin.solvers.dual.small import most_noise, settle
+from widemargin.solvers.dual.small import is_plainly_solved, settle
 from widemargin.solvers.dual.variables import Variables, find_extremes
-from widemargin.solvers.outcome import Certificate, Stop, certify
+from widemargin.solvers.outcome import GAP_PER_TOL, Certificate, Stop, certify
 
 # Problems up to this size are solved to the last digits, in float64.
 SMALL = 200
-# A small violation does not by itself mean a good objective, so the gap has to close too.
-GAP_PER_TOL = 10
 _AIM = 0.9  # of the tolerance, which leaves room for rounding
 _NEGLIGIBLE = 1e-3  # of the tolerance
 _RETRIES = 3
@@ -117,12 +115,11 @@ def _solve_at_once(problem: Problem, gram: Gram, settings: Settings) -> Solution
     variables = Variables(rows, beta, linear.copy(), problem.lower, problem.upper, problem.split)
     steps, violation, noise = settle(gram.block(rows, rows), variables, linear, *gram.rounding())
     offsets, gap = problem.offsets_and_gap(variables)
-    certificate = certify(True, violation, problem.objective(variables), gap)
-    is_exact = noise <= most_noise(settings.tol) * problem.tolerance_scale(offsets)
-    is_closed = certificate.duality_gap <= GAP_PER_TOL * settings.tol
-    is_allowed = steps <= settings.max_steps
-    if not (is_exact and is_closed and is_allowed) or problem.is_hopeless(certificate.dual):
+    dual, scale = problem.objective(variables), problem.tolerance_scale(offsets)
+    is_solved = is_plainly_solved(noise / scale, gap, dual, settings.tol)
+    if not is_solved or steps > settings.max_steps or problem.is_hopeless(dual):
         return None
+    certificate = certify(True, violation, dual, gap)
     settings.monitor.report(None, violation, finished=True)
     return Solution(beta, variables.gradient, offsets, certificate, steps, None, noise, gram)
 

@@ -14,8 +14,8 @@ from widemargin.estimators.machine import summed_vectors
 from widemargin.estimators.one_class import OneClassSVM
 from widemargin.estimators.svc import SVC, NuSVC
 from widemargin.estimators.svr import SVR, NuSVR
-from widemargin.estimators.voting import pair_table
 from widemargin.runtime.arrays import Floats, Indices, even_sample, to_dense
+from widemargin.solvers.voting import pair_table
 from widemargin.storage.libsvm.stand_ins import with_stand_ins
 from widemargin.storage.libsvm.text import KERNEL_SETTINGS, LABEL_RANGE, SVM_TYPES, LibsvmModel
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from widemargin.estimators.voting import pair_table
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.solvers.coupling import LEAST_PROBABILITY
+from widemargin.solvers.voting import pair_table
 from widemargin.storage.onnx.graph import Tensor, in_batches
 
 _BATCH_VALUES = 2**16
