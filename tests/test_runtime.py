@@ -192,7 +192,8 @@ def test_container_memory_limit(tmp_path, monkeypatch, membership, folder, files
     monkeypatch.setattr(memory, "_CGROUP_MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
     assert memory.available() == 5_000_000
-    assert 0 < memory.budget("auto") < 5_000_000
+    assert 0 < memory.budget("auto") == memory.budget("auto", wanted=10**9) < 5_000_000
+    assert memory.budget("auto", wanted=1000) == memory.budget(200, wanted=1000) == 1000
 
 
 def _run(script, **environment):

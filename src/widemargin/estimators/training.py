@@ -20,7 +20,7 @@ from widemargin.estimators.lift import Lift
 from widemargin.estimators.linear_kernel import LinearKernel
 from widemargin.gram.base import FLOAT64, Grams
 from widemargin.gram.build import build_gram, build_grams, origin_of
-from widemargin.gram.cache import cache_space, is_worth_caching
+from widemargin.gram.cache import cache_space, is_worth_caching, useful_space
 from widemargin.gram.devices import Device
 from widemargin.gram.sharded import sharded_grams
 from widemargin.kernels.values import GammaResolver
@@ -120,7 +120,7 @@ class Training:
         budget = 0
         if is_worth_caching(self.grams.exact):
             if largest > SMALL:
-                budget = memory.budget(self._cache_size) // workers
+                budget = memory.budget(self._cache_size, workers * useful_space(largest)) // workers
             elif largest**2 * self.grams.exact.cost > _WORTH_SMALL_CACHE:
                 budget = _SMALL_CACHE
         spaces = Spaces()

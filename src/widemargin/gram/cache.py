@@ -19,13 +19,18 @@ def is_worth_caching(gram: Gram) -> bool:
     return gram.is_worth_caching if isinstance(gram, RemoteGram) else gram.cost > _LEAST_COST
 
 
+def useful_space(n_rows: int) -> int:
+    """The most bytes that the caches of a problem of so many rows can use."""
+    whole_matrix = 8 * (n_rows + 64) ** 2
+    return whole_matrix * 3 // 2  # a third goes to subsets
+
+
 def cache_space(n_rows: int, budget: int) -> NDArray[np.uint8]:
     """Memory for the caches of a problem of so many rows, up to `budget` bytes.
 
     NumPy allocates it, since it asks for huge pages, which are far quicker to touch first.
     """
-    whole_matrix = 8 * (n_rows + 64) ** 2
-    spare = np.empty(min(budget, whole_matrix * 3 // 2), np.uint8)  # a third goes to subsets
+    spare = np.empty(min(budget, useful_space(n_rows)), np.uint8)
     return spare[-spare.ctypes.data % CACHE_LINE :]
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import psutil
 
 _AUTOMATIC_SHARE = 0.4
+_UNASKED = 2**25  # bytes; asking the system would take a good part of so small a fit
 _CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 # For each cgroup controller field: its folder, limit, usage, and the reclaimable part of usage.
@@ -14,11 +15,11 @@ _CGROUP_FILES = {
 }
 
 
-def budget(cache_size: float | str) -> int:
-    """The bytes that `cache_size` allows: a number of MB, or "auto"."""
-    if isinstance(cache_size, str):
-        return int(_AUTOMATIC_SHARE * available())
-    return int(min(cache_size, 2**40) * 2**20)
+def budget(cache_size: float | str, wanted: int = 2**60) -> int:
+    """The bytes that `cache_size` allows, which is a number of MB or "auto", up to `wanted`."""
+    if not isinstance(cache_size, str):
+        return int(min(min(cache_size, 2**40) * 2**20, wanted))
+    return wanted if wanted <= _UNASKED else min(wanted, int(_AUTOMATIC_SHARE * available()))
 
 
 def available() -> int:
