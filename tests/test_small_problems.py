@@ -1,22 +1,28 @@
 """The compiled routes for small problems, against the general solver and closed forms."""
 
 import itertools
+import tracemalloc
 from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from audit import audit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from random_problems import Problem
 from scipy.special import expit
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.estimators.training import Training
+from widemargin.kernels import Gaussian, Linear
 from widemargin.rows.distinct import distinct_rows
 from widemargin.solvers.coupling import LEAST_PROBABILITY, class_probabilities
+from widemargin.solvers.dual import small_pairs
 from widemargin.solvers.dual.problems import fill
 from widemargin.solvers.dual.seeds import empty_to
 
@@ -45,6 +51,42 @@ def test_nu_pairs_of_any_size_are_libsvms(kernel):
     model, reference = NuSVC(tol=1e-8, **options).fit(X, y), svm.NuSVC(tol=1e-9, **options)
     assert model.certificate_.converged
     assert_allclose(model.decision_function(X), reference.fit(X, y).decision_function(X), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        SVC(kernel=Gaussian(0.1)),
+        SVC(kernel=Gaussian(0.01), C=1e4),  # the gap is still open at a violation of tol
+        SVC(kernel=Gaussian(0.1) + Linear(), tol=1e-7),
+        NuSVC(kernel=Gaussian(0.1), nu=0.02),  # its margin is far below 1
+        NuSVC(kernel=Gaussian(0.1), nu=0.02, probability=True, random_state=0),
+    ],
+    ids=repr,
+)
+def test_pairs_of_a_few_hundred_rows_meet_their_tolerance(model, monkeypatch):
+    monkeypatch.setattr(small_pairs, "_ACROSS_AT_ONCE", 30_000)
+    monkeypatch.setattr(small_pairs, "_WITHIN_AT_ONCE", 130_000)
+    X, y = classes([130, 9, 420, 75, 290, 203], spread=1.5)
+    model = clone(model).set_params(decision_function_shape="ovo")
+    problem = Problem(model, X, y, np.ones(len(y)), model.kernel, X)
+    with mock.patch.object(Training, "run", autospec=True, side_effect=Training.run) as run:
+        audit(problem.fit(), problem)
+    assert model.certificate_.converged
+    assert run.call_args.args[-1] == [420 + 290]  # the only pair left to the general solver
+    alone = clone(model).set_params(n_jobs=1).fit(X, y)
+    assert_array_equal(alone.dual_coef_, model.dual_coef_)
+
+
+def test_the_matrices_of_all_classes_are_never_held_together(monkeypatch):
+    monkeypatch.setattr(small_pairs, "_WITHIN_AT_ONCE", 200_000)
+    X, y = classes([300] * 36, spread=4)
+    SVC().fit(X[:900], y[:900])
+    tracemalloc.start()
+    SVC(n_jobs=1).fit(X, y)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 36 * 300**2 * 8 * 0.6
 
 
 def test_a_small_pair_whose_w_vanishes_is_refused():

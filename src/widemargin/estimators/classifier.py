@@ -107,9 +107,10 @@ class KernelClassifier(Classifier, KernelMachine, ABC):
         if self._wants_probabilities:
             calibration = Calibration(training, labels.codes, self.random_state)
         fits = PairFits(self, training, labels, calibration)
+        before = last.on(training, n_classes - 1)
         if n_classes > 2 and self._soft_nu is not None and not isinstance(training.X, Shards):
-            fits.solve_small(self._cost, self._soft_nu)
-        fits.solve_rest(last.on(training, n_classes - 1))
+            fits.solve_small(self._cost, self._soft_nu, is_warm=before is not None)
+        fits.solve_rest(before)
 
         support, dual_coef = distinct.spread(fits.coefficients, self._cost)
         order = labels.codes[support].argsort(kind="stable")

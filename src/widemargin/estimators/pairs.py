@@ -15,8 +15,8 @@ from widemargin.gram.base import Gram
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.seeds import carried_over
-from widemargin.solvers.dual.small_pairs import solve_small_pairs
-from widemargin.solvers.dual.solve import Solution
+from widemargin.solvers.dual.small_pairs import MEDIUM, solve_small_pairs
+from widemargin.solvers.dual.solve import SMALL, Solution
 
 
 class Pair(NamedTuple):
@@ -58,9 +58,9 @@ class PairFits:
         self.offsets, self.margins = np.empty(n_pairs), np.full(n_pairs, np.nan)
         self.sigmoids, self.outcomes = np.empty((2, n_pairs)), Outcomes(n_pairs)
 
-    def solve_small(self, cost: float, nu: float) -> None:
-        """Solve at once the pairs that are small and plain."""
-        training, calibration = self._training, self._calibration
+    def solve_small(self, cost: float, nu: float, is_warm: bool) -> None:
+        """Solve at once the pairs that are small and plain. These start cold."""
+        training, calibration, linear = self._training, self._calibration, self._training.linear
         found = solve_small_pairs(
             self._members,
             training.distinct.rows,
@@ -69,6 +69,7 @@ class PairFits:
             (calibration.held_weights, calibration.prior_counts) if calibration else None,
             training.grams.exact,
             training.settings,
+            SMALL if is_warm else min(MEDIUM, linear.most_for_kernel if linear else MEDIUM),
             self.coefficients,
         )
         self.offsets, self.margins = found.offsets, found.margins

@@ -14,11 +14,12 @@ from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.seeds import empty_to, growth, seeded
+from widemargin.solvers.dual.small import AIM
 from widemargin.solvers.dual.solve import SMALL, Solution
 from widemargin.solvers.dual.stored import PAUSED, SOLVED, descend_stored
 from widemargin.solvers.dual.variables import Variables
 
-_AIM, _NOISE = 0.9, 0.5  # of the tolerance; the noise is a generous estimate
+_NOISE = 0.5  # of the tolerance; the noise is a generous estimate
 _SMALL_AIM = 0.01  # a plain fit takes a small problem to its last digits
 _MOST_CORRECTIONS = 4
 _LEAST_PAUSES, _VARIABLES_PER_PAUSE = 4, 300  # after which a fold counts as too hard
@@ -45,7 +46,7 @@ class Path:
         self._monitor, self._solve, self._weights = settings.monitor, solve, weights
         count = len(problem.rows)
         self._tol = settings.tol * problem.unit
-        self._target = self._tol * (_SMALL_AIM if count <= SMALL else _AIM)
+        self._target = self._tol * (_SMALL_AIM if count <= SMALL else AIM)
         self._betas = np.zeros(weights.shape)
         self._gradients = np.repeat(problem.linear[None], len(weights), axis=0)
         self._exact_at = np.zeros(weights.shape)  # where each gradient was last free of float32
@@ -113,7 +114,7 @@ class Path:
             if pending:
                 team.map(self._descend, pending, threads)
                 noise = self._noise(self._betas - self._exact_at)
-                limit = _NOISE / _AIM * self._target
+                limit = _NOISE / AIM * self._target
                 pending = [f for f in pending if self._is_stored[f] and noise[f] > limit]
             if pending and not self._monitor.out_of_time():
                 self._correct(pending)

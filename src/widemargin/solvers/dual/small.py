@@ -1,4 +1,4 @@
-"""A small problem to its last digits, in one compiled call.
+"""A small problem in one compiled call.
 
 It takes microseconds, so Python between the steps would cost more than they do.
 """
@@ -14,7 +14,8 @@ from widemargin.solvers.dual.smo import smo
 from widemargin.solvers.dual.variables import Variables, find_extremes, mass_of
 from widemargin.solvers.outcome import GAP_PER_TOL
 
-_ROUGH_TOL = 1e-3  # SMO always goes this far
+AIM = 0.9  # of the tolerance, which leaves room for rounding
+_ROUGH_TOL = 1e-3  # on the way to the last digits, SMO always goes this far
 _STEPS_TO_FINISH = 4  # for each step so far, if SMO goes on from there at the same rate
 _EPS = float(np.finfo(np.float64).eps)
 
@@ -36,15 +37,15 @@ def set_gradient(tile: Floats, linear: Floats, beta: Floats, gradient: Floats) -
 
 @inlined_jit
 def settle(
-    tile: Floats, variables: Variables, linear: Floats, sizes: Floats, errors: Floats
+    tile: Floats, variables: Variables, linear: Floats, sizes: Floats, errors: Floats, aim: float
 ) -> tuple[int, float, float]:
-    """Improve a feasible β. Return the steps, the violation and the gradient's rounding error.
+    """Improve a feasible β until its violation is `aim` or, if that is 0, to the last digits.
 
-    That error is infinite if the violation has not come down to it.
+    Return the steps, the violation and the gradient's rounding error, which is infinite on failure.
     """
     rows, beta, gradient, lower, upper, _ = variables
-    count, members = len(rows), np.empty(len(rows), np.intp)
-    unit = error = 0.0
+    count, members, extremes = len(rows), np.empty(len(rows), np.intp), np.empty((2, 3))
+    unit, error, enough = 0.0, 0.0, AIM * aim
     for t in range(count):
         members[t], unit = t, max(unit, abs(linear[t]))
         error += errors[rows[t]] / count
@@ -52,17 +53,19 @@ def settle(
     for stage in range(4):
         set_gradient(tile, linear, beta, gradient)
         noise = _EPS * unit + error * np.sqrt(mass_of(variables, sizes))
+        violation = find_extremes(variables, extremes)
+        if violation <= aim:
+            break
         if stage < 2:
-            target, allowed = _ROUGH_TOL * min(unit or 1.0, 1.0), 100 * count
+            target, allowed = enough or _ROUGH_TOL * min(unit or 1.0, 1.0), 100 * count
             if stage:  # a well-conditioned tile ends sooner by SMO than by factoring its free rows
                 n_free = 0
                 for t in range(count):
                     n_free += lower[t] < beta[t] < upper[t]
-                target, allowed = 8 * noise, n_free * n_free // 2
+                target, allowed = max(8 * noise, enough), n_free * n_free // 2
             if allowed >= _STEPS_TO_FINISH * steps:
                 steps += smo(tile, variables, members, beta, target, allowed)[0]
         elif stage == 2:
-            factor, basis, state = new_workspace(count)
-            steps += advance(tile, variables, factor, basis, state, 16 * noise, 10 * count)[0]
-    violation = find_extremes(variables, np.empty((2, 3)))
-    return steps, violation, noise if violation <= 1e3 * noise else np.inf
+            (factor, basis, state), target = new_workspace(count), max(16 * noise, enough)
+            steps += advance(tile, variables, factor, basis, state, target, 10 * count)[0]
+    return steps, violation, noise if violation <= max(1e3 * noise, aim) else np.inf

@@ -1,15 +1,17 @@
-"""Margins between many small classes, without returning to Python between the pairs.
+"""Margins between classes of up to a few hundred rows, with no Python between the pairs.
 
 A pair that is not plainly solved here is left to `solve`.
 """
 
+from collections.abc import Iterator
+from itertools import accumulate, combinations_with_replacement, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from widemargin.gram.base import Gram
-from widemargin.runtime.arrays import Floats, Indices, Values, aligned
-from widemargin.runtime.jit import jit
+from widemargin.runtime.arrays import Floats, Indices, aligned, inner, padded_length, spans
+from widemargin.runtime.jit import borrowing_helper, jit
 from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.folds import held_out_on_tile
@@ -20,7 +22,11 @@ from widemargin.solvers.dual.variables import Variables
 from widemargin.solvers.platt import fit_sigmoid
 from widemargin.solvers.voting import pair_index
 
-_WORTH_THREADS = 50  # pairs
+# Up to so many rows, a pair's whole matrix in float64 costs less than Python between its rounds.
+MEDIUM = 700
+_WITHIN_AT_ONCE = 2**21  # kernel values, in the matrices of a group of classes
+_ACROSS_AT_ONCE = 2**18  # they stay in the processor's cache, and Ctrl-C stays prompt
+_PAIRS_FOR_THREADS, _ROWS_FOR_THREADS = 50, 600
 _ALIGNMENT = 8
 
 
@@ -46,7 +52,8 @@ class _Classes(NamedTuple):
     costs: Floats
     sizes: Floats
     errors: Floats
-    within: Floats  # each row's kernel values against its own class
+    within: Floats  # each class's own padded matrix, one after the other
+    within_ends: Indices
 
 
 def solve_small_pairs(
@@ -57,9 +64,10 @@ def solve_small_pairs(
     calibration: tuple[Floats, Floats] | None,
     gram: Gram,
     settings: Settings,
+    most_rows: int,
     coefficients: Floats,
 ) -> Findings:
-    """Solve `nu_margin` for each pair or, if `nu` is 0, `soft_margin`.
+    """Solve `nu_margin` for each pair of up to `most_rows` or, if `nu` is 0, `soft_margin`.
 
     `members` are each class's places in `rows`, in `costs` and in the columns of `coefficients`,
     which is laid out as LIBSVM's and receives each β. `calibration` has the weight that each fold
@@ -67,35 +75,100 @@ def solve_small_pairs(
     """
     counts, n_classes = np.array([len(own) for own in members]), len(members)
     table = np.full((len(Findings._fields), n_classes * (n_classes - 1) // 2), np.nan)
-    codes = (counts + counts.min() <= SMALL).nonzero()[0]
-    if len(codes) < 2:
-        return Findings(*table)
-    places = np.concatenate([members[code] for code in codes])
-    ends, rows = np.concatenate([[0], counts[codes].cumsum()]), rows[places]
-    within = np.empty((len(rows), counts[codes].max()))
-    for start, stop in zip(ends[:-1].tolist(), ends[1:].tolist(), strict=True):
-        own = rows[start:stop]
-        within[start:stop, : stop - start] = gram.block(own, own)[:, : stop - start]
-    sizes, errors = gram.rounding()
-    classes = _Classes(codes, ends, places, costs[places], sizes[rows], errors[rows], within)
-    shared = classes, nu, calibration, settings.tol, float(settings.max_steps)
+    small = (counts + counts.min() <= most_rows).nonzero()[0]
+    limits = settings.tol, float(settings.max_steps)
 
-    def solve_class(first: int) -> None:
-        """Against each later class."""
-        across = gram.block(rows[ends[first] : ends[first + 1]], rows[ends[first + 1] :])
-        n_solved, violation = _solve_class(first, across, *shared, coefficients, table)
-        if n_solved:
-            settings.monitor.report(None, violation, finished=n_solved)
+    def solve_between(earlier: Indices, later: Indices) -> None:
+        """Each class of one group against each of another, or of the same."""
+        codes = earlier if earlier is later else np.concatenate([earlier, later])
+        places, lengths = np.concatenate([members[code] for code in codes]), counts[codes].tolist()
+        kept, ends = rows[places], [0, *accumulate(lengths)]
+        own = [kept[start:stop] for start, stop in pairwise(ends)]
+        is_large = len(kept) > _ROWS_FOR_THREADS
+        within = _matrices(gram, own, threads=len(codes) if is_large else 1)
+        sizes, errors = (each[kept] for each in gram.rounding())
+        classes = _Classes(codes, np.array(ends), places, costs[places], sizes, errors, *within)
+        shared = classes, nu, calibration, *limits, coefficients, table
 
-    threads = len(codes) if len(codes) ** 2 > 2 * _WORTH_THREADS else 1
-    gram.team.map(solve_class, range(len(codes) - 1), threads)
+        def solve_class(task: tuple[int, list[int]]) -> None:
+            first, seconds = task
+            across = gram.block(own[first], np.concatenate([own[each] for each in seconds]))
+            n_solved, violation = _solve_class(first, np.array(seconds), across, *shared)
+            if n_solved:
+                settings.monitor.report(None, violation, finished=n_solved)
+
+        tasks = list(_batches(lengths, len(earlier), len(codes) - len(later), most_rows))
+        has_many = len(codes) ** 2 > 2 * _PAIRS_FOR_THREADS
+        gram.team.map(solve_class, tasks, len(tasks) if is_large or has_many else 1)
+
+    if len(small) > 1:
+        size = _WITHIN_AT_ONCE / inner(counts[small], counts[small]) * len(small)
+        groups = [small[span] for span in spans(len(small), size)]
+        for earlier, later in combinations_with_replacement(groups, 2):
+            solve_between(earlier, later)
     return Findings(*table)
+
+
+def _matrices(gram: Gram, sets: list[Indices], threads: int) -> tuple[Floats, Indices]:
+    """Each set's padded kernel matrix, all in one flat array, and where they end."""
+    ends = [0, *accumulate(len(own) * padded_length(len(own), gram.dtype) for own in sets)]
+    values = aligned(ends[-1], gram.dtype)
+
+    def fill_one(index: int) -> None:
+        own = sets[index]
+        gram.fill(own, own, values[ends[index] : ends[index + 1]].reshape(len(own), -1))
+
+    gram.team.map(fill_one, range(len(sets)), threads)
+    return values, np.array(ends)
+
+
+def _batches(
+    counts: list[int], n_firsts: int, least_second: int, most_rows: int
+) -> Iterator[tuple[int, list[int]]]:
+    """Each class with some of the later ones, until all pairs of up to `most_rows` are covered."""
+    for first, count in enumerate(counts[:n_firsts]):
+        later = range(max(first + 1, least_second), len(counts))
+        if seconds := [each for each in later if count + counts[each] <= most_rows]:
+            n_values = count * sum(map(counts.__getitem__, seconds))
+            for span in spans(len(seconds), len(seconds) * _ACROSS_AT_ONCE / n_values):
+                yield first, seconds[span]
+
+
+@borrowing_helper
+def _place(tile: Floats, corner: int, classes: _Classes, index: int) -> None:
+    """Copy a class's own matrix to the tile's diagonal."""
+    count, start = classes.ends[index + 1] - classes.ends[index], classes.within_ends[index]
+    stride = (classes.within_ends[index + 1] - start) // count
+    for r in range(count):
+        source, target = classes.within[start + r * stride :], tile[corner + r, corner:]
+        for c in range(count):
+            target[c] = source[c]
+
+
+@borrowing_helper
+def _join(tile: Floats, across: Floats, column: int) -> None:
+    """Fill the two corners between the classes, and the padding."""
+    n_first, count = len(across), len(tile)
+    for strip in range(0, n_first, _ALIGNMENT):  # so that the transposed writes fill cache lines
+        height = min(_ALIGNMENT, n_first - strip)
+        for r in range(strip, strip + height):
+            source, target = across[r, column:], tile[r, n_first:]
+            for c in range(count - n_first):
+                target[c] = source[c]
+        for c in range(n_first, count):
+            target = tile[c, strip:]
+            for r in range(height):
+                target[r] = tile[np.uintp(strip + r), np.uintp(c)]
+    for r in range(count):
+        for c in range(count, count + -count % _ALIGNMENT):
+            tile[r, c] = 0.0
 
 
 @jit
 def _solve_class(
     first: int,
-    across: Values,
+    seconds: Indices,
+    across: Floats,
     classes: _Classes,
     nu: float,
     calibration: tuple[Floats, Floats] | None,
@@ -105,16 +178,21 @@ def _solve_class(
     table: Floats,
 ) -> tuple[int, float]:
     """Return how many pairs were solved, and their largest violation."""
-    codes, ends, places, costs, sizes, errors, within = classes
-    zero: Any = np.intp(0)  # a literal would have each callee compiled again, for that constant
-    space, n_solved, worst = aligned(zero + SMALL * SMALL, within.dtype), 0, 0.0
+    codes, ends, places, costs, sizes, errors, _, _ = classes
     top, n_first, code = ends[first], ends[first + 1] - ends[first], codes[first]
-    for second in range(first + 1, len(codes)):
+    zero: Any = np.intp(0)  # a literal would have each callee compiled again, for that constant
+    stride, column, n_solved, worst = zero, zero, 0, 0.0
+    for second in seconds:
+        stride = max(stride, n_first + ends[second + 1] - ends[second])
+    stride += -stride % _ALIGNMENT
+    space = aligned(stride * stride, across.dtype).reshape(stride, stride)
+    _place(space, zero, classes, first)
+    for second in seconds:
         left, count = ends[second], n_first + ends[second + 1] - ends[second]
-        if count > SMALL:
-            continue
-        stride = count + -count % _ALIGNMENT
-        tile = space[: count * stride].reshape(count, stride)
+        tile = space[:count]
+        _place(tile, n_first, classes, second)
+        _join(tile, across, column)
+        column += count - n_first
         rows, linear = np.empty(count, np.intp), np.empty(count)
         beta, gradient = np.empty(count), np.empty(count)
         lower, upper, total, reach = np.empty(count), np.empty(count), 0.0, 0.0
@@ -124,13 +202,6 @@ def _solve_class(
             beta[r], linear[r] = 0.0, 0.0 if nu else 1.0 if is_first else -1.0
             lower[r], upper[r] = (0.0, costs[row]) if is_first else (-costs[row], 0.0)
             total, reach = total + costs[row], max(reach, 2 * sizes[row])
-            for c in range(n_first):
-                tile[r, c] = within[row, c] if is_first else tile[c, r]
-            for c in range(count - n_first):
-                column = left - ends[first + 1] + c
-                tile[r, n_first + c] = across[r, column] if is_first else within[row, c]
-            for c in range(count, stride):
-                tile[r, c] = 0.0
         total *= nu / 2
         if nu:
             rising = fill(costs[top : top + n_first], total)
@@ -139,15 +210,21 @@ def _solve_class(
                 beta[r] = rising[r] if r < n_first else -falling[r - n_first]
         variables = Variables(rows, beta, gradient, lower, upper, n_first if nu else count)
 
-        steps, violation, noise = settle(tile, variables, linear, sizes, errors)
-        offset, gap = offset_and_gap(variables, zero, variables.split)
-        dual, margin, slope, level = 0.0, 1.0, 0.0, 0.0
-        for r in range(count):
-            dual += beta[r] * (linear[r] + gradient[r]) / 2
-        if nu:
-            other, other_gap = offset_and_gap(variables, n_first, count)
-            offset, margin, gap = (offset + other) / 2, abs(other - offset) / 2, gap + other_gap
-        is_exact = is_plainly_solved(noise / min(margin, 1.0), gap, dual, tol)
+        steps, aim = 0, tol if count > SMALL else 0.0
+        while True:
+            taken, violation, noise = settle(tile, variables, linear, sizes, errors, aim)
+            offset, gap = offset_and_gap(variables, zero, variables.split)
+            steps, dual, margin, slope, level = steps + taken, 0.0, 1.0, 0.0, 0.0
+            for r in range(count):
+                dual += beta[r] * (linear[r] + gradient[r]) / 2
+            if nu:
+                other, other_gap = offset_and_gap(variables, n_first, count)
+                offset, margin, gap = (offset + other) / 2, abs(other - offset) / 2, gap + other_gap
+            unit = min(margin, 1.0)
+            is_exact = violation <= tol * unit and is_plainly_solved(noise / unit, gap, dual, tol)
+            if is_exact or not (noise < aim and is_plainly_solved(noise / unit, 0.0, dual, tol)):
+                break
+            aim = min(aim / 5, tol * unit)  # to close the gap, or to suit a narrow margin
         has_w = 2 * abs(dual) > (LEAST_SEPARATION * total * reach) ** 2
         if not (is_exact and has_w and steps <= max_steps):
             continue

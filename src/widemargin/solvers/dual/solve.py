@@ -12,13 +12,12 @@ from widemargin.runtime.arrays import Floats, inner
 from widemargin.solvers.dual import evidence
 from widemargin.solvers.dual.descent import Descent, Settings
 from widemargin.solvers.dual.problems import Problem
-from widemargin.solvers.dual.small import is_plainly_solved, settle
+from widemargin.solvers.dual.small import AIM, is_plainly_solved, settle
 from widemargin.solvers.dual.variables import Variables, find_extremes
 from widemargin.solvers.outcome import GAP_PER_TOL, Certificate, Stop, certify
 
 # Problems up to this size are solved to the last digits, in float64.
 SMALL = 200
-_AIM = 0.9  # of the tolerance, which leaves room for rounding
 _NEGLIGIBLE = 1e-3  # of the tolerance
 _RETRIES = 3
 _WORST_SEED = 50
@@ -57,7 +56,7 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
     descent = Descent(problem, gram, settings)
     target, retries = settings.tol * problem.unit, 0
     while True:
-        descent.run(variables, gram, _AIM * target)
+        descent.run(variables, gram, AIM * target)
         at_limit = descent.floor > 4 * target or retries > _RETRIES
         at_limit |= descent.stop in (Stop.PRECISION, Stop.CEILING)
         if at_limit and gram.dtype == FLOAT32:
@@ -113,7 +112,9 @@ def _solve_at_once(problem: Problem, gram: Gram, settings: Settings) -> Solution
     rows, linear = problem.rows, problem.linear
     beta = problem.start.copy() if problem.seed is None else _first_variables(problem, gram).beta
     variables = Variables(rows, beta, linear.copy(), problem.lower, problem.upper, problem.split)
-    steps, violation, noise = settle(gram.block(rows, rows), variables, linear, *gram.rounding())
+    steps, violation, noise = settle(
+        gram.block(rows, rows), variables, linear, *gram.rounding(), 0.0
+    )
     offsets, gap = problem.offsets_and_gap(variables)
     dual, scale = problem.objective(variables), problem.tolerance_scale(offsets)
     is_solved = is_plainly_solved(noise / scale, gap, dual, settings.tol)
