@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from linear_oracle import MODELS, Definition, blobs, data_for, in_units
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.preprocessing import normalize
 
 from widemargin import SVC, LinearSVC, LinearSVR, c_from_lambda, l1_min_c
 from widemargin.runtime.arrays import to_dense
@@ -315,3 +316,9 @@ def test_l1_does_not_crawl_on_a_stiff_pair_of_rows():
         [[29.5], [-2492.3]], [0, 1], [1e3, 0.167]
     )
     assert model.certificate_.converged
+
+
+@pytest.mark.parametrize("model", [LinearSVC(loss="hinge", C=0.01), LinearSVC(C=0.01)], ids=str)
+def test_an_intercept_that_does_most_of_the_work_costs_no_rounds(model):
+    X = normalize(sp.random_array((400, 5000), density=0.003, rng=0, format="csr"))
+    assert model.fit(X, np.arange(400) % 8 == 0).n_iter_ == 1

@@ -1,5 +1,7 @@
 """The row operator against plain matrix products."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -10,6 +12,7 @@ from numpy.testing import assert_allclose
 from widemargin.rows.stored import StoredRows, arrange, products
 from widemargin.runtime.team import Team
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.row_factor import RowFactor
 
 
 def assert_acts_like(design, A, rng):
@@ -65,3 +68,26 @@ def test_products_have_the_same_bits_in_either_order(n_rows, width):
     by_columns = products(np.asfortranarray(X), V, Team(1))
     assert np.array_equal(by_columns, products(X, V, Team(1)))
     assert_allclose(by_columns, V @ X.T, atol=1e-13)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_a_revised_factor_solves_as_a_fresh_one(n_outputs, monkeypatch):
+    rng = np.random.default_rng(n_outputs)
+    X, v = rng.normal(size=(400, 90)), rng.normal(size=(n_outputs, 90))
+    design, factor = Design(StoredRows.of(X, Team(1)), []), RowFactor()
+    start = Mock(wraps=factor._start)
+    monkeypatch.setattr(factor, "_start", start)
+    mixes, is_free = (
+        rng.normal(size=(n_outputs, 400, n_outputs)),
+        rng.random((400, n_outputs)) < 0.6,
+    )
+    for step in range(20):
+        is_free ^= rng.random(is_free.shape) < 0.01 * (step % 3)
+        mixes[:, rng.integers(400)] *= 2
+        places = np.flatnonzero(is_free.any(axis=1))
+        owners, own = np.nonzero(is_free[places])[0], mixes[:, is_free]
+        V = (own.T[:, :, None] * X[places[owners], None]).reshape(len(owners), -1)
+        expected = V.T @ np.linalg.solve(np.eye(len(V)) + V @ V.T, V @ v.ravel())
+        correct = factor.correction(design.subset(places), places, owners, own)
+        assert_allclose(correct(v).ravel(), expected, atol=1e-9)
+    assert 1 < start.call_count < 8

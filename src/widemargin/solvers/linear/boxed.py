@@ -5,9 +5,10 @@ import numpy as np
 from widemargin.runtime import simd
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.jit import borrowing_helper, jit
-from widemargin.solvers.linear.newton import ProximalNewton, line_search_by
+from widemargin.solvers.linear.hessians import WeightedHessian
+from widemargin.solvers.linear.newton import ProximalNewton
 from widemargin.solvers.linear.problems import Budget, Disagreement, Loss, Model, Point
-from widemargin.solvers.linear.systems import WeightedHessian
+from widemargin.solvers.linear.schedule import line_search_by
 
 # The rows of the state. β is the *drive* clipped to its box. The drive is updated rather than
 # recomputed, or a narrow band would magnify the rounding of the values into it.
@@ -43,7 +44,7 @@ class BoxedNewton(ProximalNewton):
         return line_search(self._state, shift, first_slope, ridge)
 
     def _move(self, shift: Floats, step: float) -> tuple[Floats, int, int]:
-        return self._state[CHANGE], *move(self._state, shift, step)
+        return self._state[CHANGE], *move(self._state, shift, step, len(self._theta))
 
 
 @jit
@@ -95,8 +96,8 @@ def line_search(state: Floats, shift: Floats, first_slope: float, ridge: float) 
 
 
 @jit
-def move(state: Floats, shift: Floats, step: float) -> tuple[int, int]:
-    n_changed = n_free = 0
+def move(state: Floats, shift: Floats, step: float, order: int) -> tuple[int, int]:
+    n_changed = n_free = n_spent = 0
     for i in range(len(shift)):
         lower, upper, before = state[_LOWER, i], state[_UPPER, i], state[_DRIVE, i]
         state[_DRIVE, i] = drive = before - step * (state[_GAIN, i] * shift[i])
@@ -104,10 +105,11 @@ def move(state: Floats, shift: Floats, step: float) -> tuple[int, int]:
         is_free = (lower < drive) & (drive < upper)
         n_changed += ((lower < drive) != (lower < before)) | ((drive < upper) != (before < upper))
         n_free += is_free
+        n_spent += (beta != 0) & (not is_free)
         state[CHANGE, i] = beta - state[BETA, i]
         state[BETA, i] = beta
         state[CURVATURE, i] = state[_GAIN, i] * is_free
-    return n_changed, n_free
+    return n_changed, min(n_free, n_spent + max(n_free - order, 0))
 
 
 def disagreement(loss: Loss, beta: Floats, gradient: Floats) -> Disagreement:

@@ -22,7 +22,7 @@ from widemargin.solvers.outcome import Stop
 
 class Passes(NamedTuple):
     run: Callable[[Any, tuple[float, ...]], bool]  # from `sweeps.passes_by`, given its problem
-    n_rows: int  # to visit
+    costs: Floats  # of the rows to visit
     is_tall_and_squared: bool = False
 
 
@@ -33,7 +33,8 @@ _LEAST_ROUND = 1e7  # in dense values; with less, the check of the gap would cos
 _SLOW_FACTORS, _MOST_SLOW_PASSES = 5, 300
 _LEAST_NEWTON = 3e7  # Python's share of its steps
 _STIFFEST = 1e8  # cost × ‖x‖², beyond which passes crawl
-_INTERCEPT_SHARE = 0.03  # of a typical row's squared norm
+_SOFT = 1 / 60  # the stiffness that passes bear, for each unknown and relative to the band
+_INTERCEPT_SHARE = 0.03  # of a typical row's squared norm, or of 1 / cost if that is larger
 _NEWTON_PASSES = 25  # Newton starts at once where its first step costs no more passes than this
 # With nearly all rows free, a squared loss is a linear system, which suits conjugate gradients.
 _NEARLY_ALL, _SLOW_START = 0.9, 0.1
@@ -45,10 +46,19 @@ def suits(rows: StoredRows, n_outputs: int = 1) -> bool:
     return forming + _factor_in_passes(rows, rows.n_columns, n_outputs) > _NEWTON_PASSES
 
 
-def is_cheap(rows: StoredRows, costs: Floats) -> bool:
+def is_cheap(rows: StoredRows, stiffness: float) -> bool:
     """Whether enough passes should cost less than Python adds to Newton's steps."""
     work = 2 * _NEWTON_PASSES * rows.n_rows * (2 * rows.row_cost + _VISIT_COST)
-    return work < _LEAST_NEWTON and float((costs * rows.squared_norms()).mean()) < _STIFFEST
+    return work < _LEAST_NEWTON and stiffness < _STIFFEST
+
+
+def is_soft(stiffness: float, order: int, band: float) -> bool:
+    """Whether the costs are so low that a few passes should do.
+
+    The passes grow with the stiffness, and the cost of Newton's steps with the number of unknowns.
+    A squared loss has no band, and takes Newton few steps.
+    """
+    return stiffness < _SOFT * order * band
 
 
 def _factor_in_passes(rows: StoredRows, order: int, n_outputs: int) -> float:
@@ -65,8 +75,9 @@ def ascend(
     budget: Budget,
 ) -> Ending:
     """Go on for as long as the gap falls quickly. `Stop.PRECISION` hands over to Newton."""
-    n_rows, width, offsets = passes.n_rows, model.width, model.offsets
-    typical = float(np.partition(rows.squared_norms()[:n_rows], n_rows // 2)[n_rows // 2]) or 1.0
+    n_rows, width, offsets = len(passes.costs), model.width, model.offsets
+    inertias = rows.squared_norms()[:n_rows] + 0.5 / passes.costs
+    typical = float(np.partition(inertias, n_rows // 2)[n_rows // 2])
     scaling = min(offsets.scaling, math.sqrt(_INTERCEPT_SHARE * typical))
     pliancy = scaling**2 if offsets.edges else 0.0
     memory = 1 - pliancy * offsets.ridge
@@ -121,4 +132,4 @@ def boxed_passes(rows: StoredRows, model: Model, loss: Loss) -> Passes:
     design = rows.store, rows.index, rows.squared_norms(), rows.n_columns
     parts = edges[1] if edges else n_rows, half if is_tube else 0
     run, n_visited = partial(sweeps.boxed_passes, (*design, *parts, *loss[:4])), n_rows - parts[1]
-    return Passes(run, n_visited, loss.softness[0] > 0 and n_visited > rows.n_columns)
+    return Passes(run, loss.costs[:n_visited], loss.softness[0] > 0 and n_visited > rows.n_columns)

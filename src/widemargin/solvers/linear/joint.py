@@ -4,21 +4,18 @@ Arrays have a row for each class. In the dual, each data row has one β for each
 0, and none may exceed its *cap*: the row's cost for its own class, and 0 for the others.
 """
 
-import itertools
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widemargin.rows.stored import StoredRows
-from widemargin.runtime.arrays import Floats, Indices, spans, sums_by
-from widemargin.runtime.monitor import Monitor
+from widemargin.runtime.arrays import Floats, Indices, sums_by
 from widemargin.solvers.linear import coordinates
 from widemargin.solvers.linear.axes import search_in_any_axes
-from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.joint_hessian import JointHessian
 from widemargin.solvers.linear.joint_loops import joint_passes, project_rows
-from widemargin.solvers.linear.newton import ProximalNewton, first_smoothing, line_search_by
+from widemargin.solvers.linear.newton import ProximalNewton, first_smoothing, stiffness_of
 from widemargin.solvers.linear.problems import (
     Budget,
     Disagreement,
@@ -29,11 +26,11 @@ from widemargin.solvers.linear.problems import (
     Verdict,
     hinge,
 )
+from widemargin.solvers.linear.schedule import line_search_by
 from widemargin.solvers.linear.solve import CUSHION, gap_verdict, solve
-from widemargin.solvers.linear.systems import Hessian, Map, factor_cost, inverse_of
 from widemargin.solvers.outcome import Stop
 
-_STRIP = 128  # rows of a matrix that are worked on together, to stay in the cache
+_BAND = 2.0  # twice the margin
 
 
 def solve_jointly(
@@ -64,16 +61,19 @@ def solve_jointly(
         point = model.point_at(cushioned, theta, np.zeros(caps.shape))
         if not budget.has_rounds:
             return Ending.at(point, own_judge(point), Stop.MAX_ITER)
-        if coordinates.suits(rows, len(caps)):
+        stiffness = stiffness_of(rows, costs)
+        is_soft = coordinates.is_soft(stiffness, theta.size, _BAND)
+        if is_soft or coordinates.suits(rows, len(caps)) or coordinates.is_cheap(rows, stiffness):
             is_live = np.ones((rows.n_rows, len(caps)), np.bool_)
             fixed = rows.store, rows.index, rows.squared_norms(), codes, costs, is_live
-            passes = coordinates.Passes(partial(joint_passes, fixed), rows.n_rows)
+            passes = coordinates.Passes(partial(joint_passes, fixed), costs)
             ending = coordinates.ascend(model, rows, cushioned, point, passes, own_judge, budget)
+            point = ending.point
+            point.theta[:] -= point.theta.mean(axis=0)  # rounding, which a far origin would magnify
             if ending.stop != Stop.PRECISION:
                 return ending
-            point = ending.point
         newton = _JointNewton(model, cushioned, caps, budget)
-        return newton.run(point, first_smoothing(rows, costs, 2), own_judge)
+        return newton.run(point, first_smoothing(stiffness, theta.size, _BAND), own_judge)
 
     offsets = Offsets.single(rows.n_rows, intercept_scaling)
     return search_in_any_axes(rows, offsets, cushioned, search, judge, budget)
@@ -103,7 +103,7 @@ class _JointNewton(ProximalNewton):
     def __init__(self, model: Model, linear: Floats, caps: Floats, budget: Budget) -> None:
         super().__init__(model, linear, caps.sum(axis=0), budget)
         self._caps = caps
-        self._hessian = _JointHessian(model.design, model.ridge, budget.monitor)
+        self._hessian = JointHessian(model.design, model.ridge, budget.monitor)
 
     @property
     def _beta(self) -> Floats:
@@ -132,7 +132,9 @@ class _JointNewton(ProximalNewton):
         self._drive -= step * self._gains * shift
         self._projection, is_free = after, after < self._caps
         n_changed = np.count_nonzero((is_free != (before < self._caps)).any(axis=0))
-        return after - before, int(n_changed), int(np.count_nonzero(is_free.sum(axis=0) > 1))
+        n_free = np.count_nonzero(is_free.sum(axis=0) > 1)
+        n_spent = np.count_nonzero(after == self._costs)
+        return after - before, int(n_changed), int(min(n_free, n_spent))
 
     def _project(self, shift: Floats, step: float) -> tuple[Floats, float, float]:
         after = np.empty_like(self._drive)
@@ -140,85 +142,3 @@ class _JointNewton(ProximalNewton):
             self._drive, self._caps, self._gains, shift, step, self._projection, after
         )
         return after, *sums
-
-
-class _JointHessian(Hessian):
-    """Each row adds gain × xxᵀ ⊗ (the matrix that centres over its free classes)."""
-
-    def __init__(self, design: Design, ridge: Floats, monitor: Monitor) -> None:
-        super().__init__(ridge, monitor)
-        self._design = design
-
-    def solve(
-        self, is_free: NDArray[np.bool_], gains: Floats, target: Floats, accuracy: float
-    ) -> Floats:
-        counts = is_free.sum(axis=0)
-        self._places = places = np.flatnonzero(counts > 1)
-        self._rows, self._is_free = self._design.subset(places), is_free.take(places, axis=1)
-        self._gains, self._counts = gains[places], counts[places]
-        product_cost = self._rows.row_cost * (self._is_free.size + self._counts.sum())
-        direction = self._solve(target, product_cost, accuracy)
-        return direction - direction.mean(axis=0)  # the optimum's classes sum to 0
-
-    def _curved(self, v: Floats) -> Floats:
-        values = self._rows.times(v) * self._is_free
-        centred = (values - values.sum(axis=0) / self._counts) * self._is_free
-        return self._rows.transposed_times(self._gains * centred)
-
-    def _curved_diagonal(self) -> Floats:
-        """The same for all classes, so that it keeps their sum at 0."""
-        weights = self._gains * (self._counts - 1) / len(self._is_free)
-        return self._rows.normal_diagonal(weights)
-
-    def _direct_method(self) -> tuple[float, Map]:
-        n_pairs = float((self._counts * (self._counts - 1)).sum()) / 2
-        order = len(self._is_free) * self._rows.n_columns
-        by_columns = factor_cost(order) + n_pairs * self._rows.outer_cost
-        n_variables = int((self._counts - 1).sum())
-        by_rows = self._cost_by_rows(self._rows, self._gains, n_variables, by_columns)
-        if by_rows < by_columns:
-            return by_rows, self._solve_by_rows
-        return by_columns, self._solve_by_columns
-
-    def _solve_by_rows(self, target: Floats) -> Floats:
-        rows, (owners, contrasts) = self._rows, _contrasts(self._is_free)
-        matrix = self._free_gram(rows, self._places).take(owners, axis=0).take(owners, axis=1)
-        for span in spans(len(owners), _STRIP):
-            matrix[span, : span.stop] *= contrasts[:, span].T @ contrasts[:, : span.stop]
-        inverse = inverse_of(matrix, 1 / self._gains[owners])
-        firsts = owners.searchsorted(np.arange(rows.n_rows))
-
-        def correction(v: Floats) -> Floats:
-            amounts = inverse((rows.times(v)[:, owners] * contrasts).sum(axis=0))
-            return rows.transposed_times(np.add.reduceat(amounts * contrasts, firsts, axis=1))
-
-        return self._solve_by_woodbury(target, correction)
-
-    def _solve_by_columns(self, target: Floats) -> Floats:
-        n_classes, width = target.shape
-        blocks = np.zeros((n_classes, width, n_classes, width))
-        weights = self._gains / self._counts
-        for first, second in itertools.combinations(range(n_classes), 2):
-            places = np.flatnonzero(self._is_free[first] & self._is_free[second])
-            if len(places):
-                lower = np.tril(self._rows.subset(places).normal_matrix(weights[places]))
-                blocks[first, :, first] += lower
-                blocks[second, :, second] += lower
-                blocks[second, :, first] = -lower - np.tril(lower, -1).T
-        matrix = blocks.reshape(target.size, target.size)
-        # The loss ignores a shift common to all classes. Any curvature there keeps the step's 0.
-        common = matrix.diagonal().reshape(target.shape).mean(axis=0) / n_classes
-        blocks[:, np.arange(width), :, np.arange(width)] += common[:, None, None]
-        return inverse_of(matrix, np.tile(self._ridge, n_classes))(target)
-
-
-def _contrasts(is_free: NDArray[np.bool_]) -> tuple[Indices, Floats]:
-    """Helmert's orthonormal basis of the ways each row's β can move: the rows, and the vectors.
-
-    Each vector sets one free class against all the free classes before it.
-    """
-    earlier = is_free.cumsum(axis=0) - 1
-    owners, classes = np.nonzero((is_free & (earlier > 0)).T)
-    counts, every = earlier[classes, owners], np.arange(len(is_free))[:, None]
-    vectors = (is_free[:, owners] & (every < classes)) - counts * (every == classes)
-    return owners, vectors / np.sqrt(counts * (counts + 1))

@@ -16,6 +16,7 @@ from widemargin.solvers.linear import coordinates
 from widemargin.solvers.linear.axes import along, before_turning, principal_axes
 from widemargin.solvers.linear.boxed import BoxedNewton, balanced, disagreement
 from widemargin.solvers.linear.lasso_descent import Descent
+from widemargin.solvers.linear.newton import stiffness_of
 from widemargin.solvers.linear.problems import (
     POLISH,
     SMALL,
@@ -78,7 +79,8 @@ def solve_lasso(
 
 def _suits_descent(rows: StoredRows, costs: Floats) -> bool:
     is_light = not rows.store.width or rows.n_rows * rows.n_columns <= _MOST_DENSE_VALUES
-    return coordinates.is_cheap(rows, costs) or (is_light and coordinates.suits(rows))
+    is_cheap = coordinates.is_cheap(rows, stiffness_of(rows, costs))
+    return is_cheap or (is_light and coordinates.suits(rows))
 
 
 class _Lasso:

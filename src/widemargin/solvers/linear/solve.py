@@ -12,7 +12,7 @@ from widemargin.runtime.arrays import Floats
 from widemargin.solvers.linear import coordinates, sprint
 from widemargin.solvers.linear.axes import search_in_any_axes
 from widemargin.solvers.linear.boxed import BoxedNewton, balanced, disagreement
-from widemargin.solvers.linear.newton import Judge, first_smoothing
+from widemargin.solvers.linear.newton import Judge, first_smoothing, stiffness_of
 from widemargin.solvers.linear.problems import (
     POLISH,
     SMALL,
@@ -106,23 +106,25 @@ def minimise(
     """Search from the dual point `start` until the judge is content."""
     softness = float(loss.softness[0] * loss.costs[0])
     band = 0.0 if softness else 2 * float(np.abs(loss.linear).sum()) / rows.n_rows or 1.0
-    smoothing = first_smoothing(rows, loss.costs, band, softness)
-    point = model.point_at(loss.linear, np.zeros(len(model.ridge)), start)
+    stiffness, order = stiffness_of(rows, loss.costs), len(model.ridge)
+    smoothing = first_smoothing(stiffness, order, band, softness)
+    point = model.point_at(loss.linear, np.zeros(order), start)
     if not budget.has_rounds:
         return Ending.at(point, judge(point), Stop.MAX_ITER)
-    if sprint.suits(model, softness > 0) and not budget.limit_met():
+    is_soft = coordinates.is_soft(stiffness, order, band)
+    if sprint.suits(model, softness > 0) and not (is_soft or budget.limit_met()):
         found, reached = sprint.run(model, rows, loss, point, smoothing, budget)
         if ending := budget.ending_after_round(found, verdict := judge(found)):
             return ending
         if verdict.certificate.converged:
             point, smoothing = found, reached
-    elif coordinates.suits(rows) or coordinates.is_cheap(rows, loss.costs):
+    elif is_soft or coordinates.suits(rows) or coordinates.is_cheap(rows, stiffness):
         passes = coordinates.boxed_passes(rows, model, loss)
         ending = coordinates.ascend(model, rows, loss.linear, point, passes, judge, budget)
         if ending.stop != Stop.PRECISION:
             return ending
         point = ending.point
-    elif rows.n_rows > max(_TALL, _TALL_PER_COLUMN * len(point.theta)) and not start.any():
+    elif rows.n_rows > max(_TALL, _TALL_PER_COLUMN * order) and not start.any():
         point = model.point_at(
             loss.linear, _guess_from_sample(model, loss, smoothing, budget), start
         )

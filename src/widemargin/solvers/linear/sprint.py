@@ -1,8 +1,9 @@
-"""The rounds of `newton` in one compiled call, for so few values that Python would cost the most.
+"""The operations of `newton`, compiled, for so few values that Python would cost the most.
 
-It goes straight for the last digits. What it does not plainly finish is left to `newton`.
+What they do not plainly finish is left to `newton`.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,17 @@ import numpy as np
 from widemargin.rows.loops import Store, add_row, dot
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import borrowing_helper, helper, jit
+from widemargin.runtime.jit import borrowing_helper, helper, inlined_jit, jit
 from widemargin.solvers.linear import boxed, cholesky
-from widemargin.solvers.linear.newton import NARROWEST_BAND, STEPS_PER_ROUND, few_changed, tightened
-from widemargin.solvers.linear.problems import POLISH, Budget, Loss, Model, Point
+from widemargin.solvers.linear.problems import POLISH, SMALL, Budget, Loss, Model, Point
+from widemargin.solvers.linear.schedule import Review, Step, rounds_by, settle_by
 
 _FEW_COLUMNS, _ROWS_PER_COLUMN = 64, 3  # on wider rows, `coordinates` is the quicker
-_MOST_ROWS, _MOST_COLUMNS, _MOST_WORK = 3000, 256, 3e6  # beyond these, BLAS is
+_MOST_ROWS, _MOST_COLUMNS, _MOST_WORK = 10_000, 256, 1e7  # beyond these, BLAS is
 _MOST_ROUNDS = 30
-_DIRECTION, _PULL, _ROW = range(3)  # the vectors over the columns
+_DIRECTION, _PULL, _ROW, _THETA, _RESIDUAL = range(5)  # the vectors over the columns
+_GRADIENT, _SHIFT, _FORMED = range(3)  # and those over the rows
+_ROUNDS, _ROUNDS_ALLOWED, _TOL = range(3)  # the tally
 
 
 def suits(model: Model, is_squared: bool) -> bool:
@@ -34,18 +37,21 @@ def run(
 ) -> tuple[Point, float]:
     """Also return the smoothing that was reached. The last round is for the caller to count."""
     order, edges = len(model.ridge), model.offsets.edges
-    theta, gradient, state = start.theta.copy(), start.gradient.copy(), boxed.new_state(loss)
-    state[boxed.BETA] = start.beta
-    space = cholesky.workspace(3 + 2 * order, order)
-    rounds, smoothing = _run(
+    state, by_row = boxed.new_state(loss), np.full((3, rows.n_rows), math.inf)
+    space = cholesky.workspace(5 + 2 * order, order)
+    theta, beta, gradient = space[_THETA, :order], state[boxed.BETA], by_row[_GRADIENT]
+    theta[:], beta[:], gradient[:] = start.theta, start.beta, start.gradient
+    allowed = min(_MOST_ROUNDS, budget.max_rounds - budget.rounds)
+    tally = np.array([0.0, allowed, budget.tol * (rows.n_rows > SMALL)])
+    smoothing = _run(
         (rows.store, rows.index, rows.n_columns, edges[1] if edges else rows.n_rows),
         (loss.linear, loss.lower, loss.upper, loss.softness, loss.costs, model.ridge, model.tilt),
-        (theta, gradient, state, space[:3], space[3 : 3 + order], space[3 + order :]),
+        (state, by_row, space[:5], space[5 : 5 + order], space[5 + order :]),
+        tally,
         smoothing,
-        int(min(_MOST_ROUNDS, budget.max_rounds - budget.rounds)),
     )
-    budget.rounds += rounds - 1
-    return Point(theta, state[boxed.BETA], gradient, space[_PULL, :order]), smoothing
+    budget.rounds += int(tally[_ROUNDS]) - 1
+    return Point(theta, beta, gradient, space[_PULL, :order]), smoothing
 
 
 # The rows, their width, and the first row of the second intercept.
@@ -64,14 +70,14 @@ def _add_rows(design: _Design, order: int, u: Floats, first: Any, out: Floats, k
 
 
 @borrowing_helper
-def _combine(design: _Design, order: int, u: Floats, out: Floats, k: int) -> None:
+def _combine(design: _Design, order: int, u: Floats, out: Floats, k: Any) -> None:
     for j in range(order):
         out[k, j] = 0.0
     _add_rows(design, order, u, np.intp(0), out, k)
 
 
 @borrowing_helper
-def _multiply(design: _Design, order: int, V: Floats, k: int, out: Floats) -> None:
+def _multiply(design: _Design, order: int, V: Floats, k: Any, out: Floats) -> None:
     store, index, width, split = design
     for i in range(len(out)):
         offset = V[k, width + (i >= split)] if order > width else 0.0
@@ -102,66 +108,79 @@ def _update_hessian(
             formed[i] = weights[i]
 
 
-@jit
-def _run(
-    design: _Design,
-    problem: tuple[Floats, ...],
-    unknowns: tuple[Floats, ...],
-    smoothing: float,
-    most_rounds: int,
-) -> tuple[int, float]:
-    linear, lower, upper, softness, costs, ridge, tilt = problem
-    theta, gradient, state, vectors, hessian, factor = unknowns
-    n_rows, order, beta = len(linear), len(theta), state[boxed.BETA]
-    shift, formed, residual = np.empty(n_rows), np.empty(n_rows), np.empty(order)
-    zero: Any = np.intp(0)  # a literal would have each callee compiled again, for that constant
-    pull = zero + _PULL
-    direction, steps, last_error = vectors[_DIRECTION, :order], zero, np.inf
-    for i in range(n_rows):
-        formed[i] = np.inf
-    for rounds in range(1, most_rounds + 1):
-        boxed.recentre(state, beta, gradient, softness, costs, smoothing)
-        _combine(design, order, beta, vectors, pull)
-        is_settled, n_changed = False, zero
-        for _ in range(STEPS_PER_ROUND):
-            for j in range(order):
-                direction[j] = residual[j] = vectors[pull, j] - tilt[j] - ridge[j] * theta[j]
-            _update_hessian(design, state[boxed.CURVATURE], formed, vectors, hessian)
-            cholesky.solve_in_place(hessian, ridge, factor, direction)
-            slope = curvature = step = 0.0
-            for j in range(order):
-                slope -= residual[j] * direction[j]
-                curvature += ridge[j] * direction[j] ** 2
-            steps, n_changed, is_settled = steps + 1, zero, True
-            if not slope < 0:
-                break
-            _multiply(design, order, vectors, zero, shift)
-            step = boxed.line_search(state, shift, slope, curvature)
-            n_changed, n_free = boxed.move(state, shift, step)
-            for j in range(order):
-                theta[j] += step * direction[j]
-            _add_rows(design, order, state[boxed.CHANGE], zero, vectors, pull)
-            is_settled = few_changed(n_changed, n_free if smoothing else zero, step)
-            if is_settled:
-                break
+@borrowing_helper
+def _residual(ridge: Floats, tilt: Floats, vectors: Floats) -> float:
+    """Bring it up to date, and return its norm."""
+    total = 0.0
+    for j in range(len(ridge)):
+        vectors[_RESIDUAL, j] = ridge[j] * vectors[_THETA, j] + tilt[j] - vectors[_PULL, j]
+        total += vectors[_RESIDUAL, j] ** 2
+    return math.sqrt(total)
 
-        for j in range(order):
-            direction[j] = theta[j]
-        _multiply(design, order, vectors, zero, shift)
-        _combine(design, order, beta, vectors, pull)
-        size = 0.0
-        for i in range(n_rows):
-            gradient[i] = linear[i] - shift[i]
-            size += (abs(linear[i]) + abs(gradient[i])) / n_rows
-        if boxed.compare(lower, upper, softness, beta, gradient)[2] > POLISH * size / 4:
-            if is_settled:
-                smoothing, steps = tightened(smoothing, steps, NARROWEST_BAND * size), zero
-            continue
-        error = largest = 0.0
-        for j in range(order):
-            error = max(error, abs(vectors[pull, j] - tilt[j] - ridge[j] * theta[j]))
-            largest = max(largest, abs(theta[j]))
-        if n_changed == 0 and not POLISH * largest / 2 < error < last_error / 2:
-            return rounds, smoothing
-        last_error = error
-    return most_rounds, smoothing
+
+# Literal indices would have each callee compiled again, for that constant.
+
+
+@inlined_jit
+def _restart(search: Any, smoothing: float) -> float:
+    design, (_, _, _, softness, costs, ridge, tilt), (state, by_row, vectors, _, _), _ = search
+    boxed.recentre(state, state[boxed.BETA], by_row[_GRADIENT], softness, costs, smoothing)
+    _combine(design, len(ridge), state[boxed.BETA], vectors, np.intp(_PULL))
+    return _residual(ridge, tilt, vectors)
+
+
+@inlined_jit
+def _step(search: Any) -> Step:
+    design, (_, _, _, _, _, ridge, tilt), (state, by_row, vectors, hessian, factor), _ = search
+    order, shift = len(ridge), by_row[_SHIFT]
+    direction = vectors[_DIRECTION, :order]
+    for j in range(order):
+        direction[j] = -vectors[_RESIDUAL, j]
+    _update_hessian(design, state[boxed.CURVATURE], by_row[_FORMED], vectors, hessian)
+    cholesky.solve_in_place(hessian, ridge, factor, direction)
+    slope = curvature = 0.0
+    for j in range(order):
+        slope += vectors[_RESIDUAL, j] * direction[j]
+        curvature += ridge[j] * direction[j] ** 2
+    if not slope < 0:
+        return Step(0.0, 0, 0, math.nan)
+    _multiply(design, order, vectors, np.intp(_DIRECTION), shift)
+    length = boxed.line_search(state, shift, slope, curvature)
+    n_changed, n_loose = boxed.move(state, shift, length, order)
+    for j in range(order):
+        vectors[_THETA, j] += length * direction[j]
+    _add_rows(design, order, state[boxed.CHANGE], np.intp(0), vectors, np.intp(_PULL))
+    return Step(length, n_changed, n_loose, _residual(ridge, tilt, vectors))
+
+
+@inlined_jit
+def _review(search: Any) -> Review:
+    """Stricter than the judge, who has the last word."""
+    design, (linear, lower, upper, softness, _, ridge, tilt), unknowns, tally = search
+    state, by_row, vectors, _, _ = unknowns
+    beta, gradient = state[boxed.BETA], by_row[_GRADIENT]
+    _multiply(design, len(ridge), vectors, np.intp(_THETA), gradient)
+    _combine(design, len(ridge), beta, vectors, np.intp(_PULL))
+    size, largest = 1e-100, 1e-100
+    for i in range(len(linear)):
+        gradient[i] = linear[i] - gradient[i]
+        size += (abs(linear[i]) + abs(gradient[i])) / len(linear)
+    primal, gap, violation = boxed.compare(lower, upper, softness, beta, gradient)
+    for j in range(len(ridge)):
+        largest = max(largest, abs(vectors[_THETA, j]))
+        primal += vectors[_THETA, j] * (ridge[j] * vectors[_THETA, j] / 2 + tilt[j])
+    residual = _residual(ridge, tilt, vectors)
+    loss_excess, residual_excess = 4 * violation / (POLISH * size), residual / (POLISH * largest)
+    if tally[_TOL]:
+        loss_excess = min(loss_excess, 2 * gap / (tally[_TOL] * abs(primal)))
+    tally[_ROUNDS] += 1
+    is_over = max(loss_excess, residual_excess) <= 1 or tally[_ROUNDS] >= tally[_ROUNDS_ALLOWED]
+    return Review(is_over, True, loss_excess, residual_excess, size, residual)
+
+
+_rounds = inlined_jit(rounds_by(_restart, inlined_jit(settle_by(_step)), _review))
+
+
+@jit
+def _run(design: _Design, problem: Any, unknowns: Any, tally: Floats, smoothing: float) -> float:
+    return _rounds((design, problem, unknowns, tally), smoothing)

@@ -13,12 +13,13 @@ from widemargin.runtime.jit import borrowing_helper, helper, jit
 from widemargin.solvers.linear import cholesky
 
 # The tally carries a round from one call to the next. Those before `SWEEPS` start each round at 0.
-AT, VISITED, VIOLATION, GAP, ROUND_SWEEPS, SWEEPS, N_ACTIVE, REACH, CREDIT = range(9)
+AT, VISITED, VIOLATION, GAP, ROUND_SWEEPS, SWEEPS, SLOW_SWEEPS, N_ACTIVE, REACH, CREDIT = range(10)
 
 _MOST_SWEEPS_PER_ROUND = 200
 _REACH = 0.3  # of the last pass's violation
 # Steps overshoot by up to this share, which pays more the more passes a problem turns out to need.
 _MOST_BOOST, _HALF_BOOSTED = 0.6, 15
+_SLOW = 0.6  # a pass that leaves more of the violation than this
 _WORK_PER_CALL = 1e8
 MOST_FREE = 1000  # in a leap
 _LEAP_PLIANCY = 1e5  # times that of the passes; the intercept's error shrinks about as much
@@ -62,7 +63,7 @@ def passes_by(sweep: Callable[..., Any], leap: Callable[..., Any]) -> Callable[.
                 shuffle(places, count, tally[SWEEPS])
                 tally[VIOLATION] = tally[GAP] = 0.0
             stop = min(count, at + visits_left)
-            boost = 1 + _MOST_BOOST * tally[SWEEPS] / (tally[SWEEPS] + _HALF_BOOSTED)
+            boost = 1 + _MOST_BOOST * tally[SLOW_SWEEPS] / (tally[SLOW_SWEEPS] + _HALF_BOOSTED)
             manner = pliancy, tally[REACH], boost, tally[VISITED] == 0
             violation, gap = sweep(fixed, places[at:stop], theta, beta, manner, keep[at:stop])
             tally[VIOLATION] = violation = max(tally[VIOLATION], violation)
@@ -81,6 +82,7 @@ def passes_by(sweep: Callable[..., Any], leap: Callable[..., Any]) -> Callable[.
             for t in range(count):
                 places[n_kept] = places[t]
                 n_kept += keep[t]
+            tally[SLOW_SWEEPS] += _REACH * violation > _SLOW * tally[REACH]
             tally[N_ACTIVE], tally[REACH] = n_kept, _REACH * violation
             tally[VISITED] += count
             tally[SWEEPS] += 1
@@ -202,19 +204,20 @@ def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) 
         value = dot(store, index[i], theta, first) + offset
         slopes[a] = step[a] = linear[i] - softness[i] * beta[0, i] - value
     cholesky.solve_in_place(space, diagonal, space[count:], step)
+    if pliancy:  # they follow the step as it is before clipping, which could fling them far off
+        for a in range(count):
+            centres[0, 0, int(free[a] >= split)] += looser * pliancy * step[a]
     share = _step_within(space, slopes, free, beta, lower, upper, step)
     tally[CREDIT] = 0.0
 
-    for g in range(centres.shape[2]):
-        theta[0, width + g] += share * (centres[0, 0, g] - theta[0, width + g])
     for a in range(count):
         i = free[a]
         change, beta[0, i] = step[a] - beta[0, i], step[a]
         add_row(store, index[i], change, theta, first)
         if pliancy:
-            theta[0, width + (i >= split)] += looser * pliancy * change
             centres[1, 0, int(i >= split)] += pliancy * change
     for g in range(centres.shape[2]):
+        theta[0, width + g] += share * (centres[0, 0, g] - theta[0, width + g]) if share else 0.0
         centres[0, 0, g] = theta[0, width + g]
 
 

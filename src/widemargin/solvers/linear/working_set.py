@@ -10,7 +10,7 @@ from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.monitor import Monitor
 from widemargin.solvers.linear.boxed import BoxedNewton, balanced, disagreement
-from widemargin.solvers.linear.newton import first_smoothing
+from widemargin.solvers.linear.newton import first_smoothing, stiffness_of
 from widemargin.solvers.linear.passes import implied, smoothed
 from widemargin.solvers.linear.problems import (
     Budget,
@@ -128,5 +128,8 @@ class WorkingSet:
 
         squaredness = float(self.loss.softness[0] * costs[0])
         band = 0.0 if squaredness else reach or 2 * unit
-        smoothing = band if reach else first_smoothing(self.rows, loss.costs, band, squaredness)
+        smoothing = band
+        if not reach:
+            stiffness = stiffness_of(self.rows, loss.costs)
+            smoothing = first_smoothing(stiffness, len(self.theta), band, squaredness)
         return search.run(point, smoothing, judge).point
