@@ -23,7 +23,7 @@ from storage_tables import TRAINED, answers_of, trained
 
 import widemargin as wm
 from widemargin.storage import archive, load, save
-from widemargin.storage.native import RECORDS
+from widemargin.storage.native import BY_KIND
 from widemargin.storage.values import Reader, Writer
 
 
@@ -60,7 +60,7 @@ def test_every_public_estimator_and_kernel_has_a_record_and_a_case():
 
     assert classes(wm) | classes(wm.kernels) <= {
         wm.kernels.Kernel,
-        *(each.kind for each in RECORDS),
+        *BY_KIND,
     }
     assert classes(wm) <= {type(model) for model, _, _ in CASES.values()}
 
@@ -129,7 +129,7 @@ def test_a_parameter_younger_than_the_file_takes_its_default(path):
         node, content = archive.read_archive(stream)
     del node["parameters"]["break_ties"]
     with path.open("wb") as stream:
-        archive.write_archive(stream, node, content)
+        stream.writelines(archive.archived(node, content))
     assert load(path).get_params() == fitted("svc-sparse").get_params() | {"break_ties": False}
 
 
@@ -223,8 +223,8 @@ _VALUES = st.recursive(
 @given(_VALUES)
 @example([X] * 20)
 def test_any_plain_value_survives(value):
-    writer, stream = Writer([]), io.BytesIO()
-    archive.write_archive(stream, writer.write(value), writer.arrays)
+    writer, stream = Writer({}), io.BytesIO()
+    stream.writelines(archive.archived(writer.write(value), writer.arrays))
     stream.seek(0)
     node, content = archive.read_archive(stream)
-    assert_same(Reader([], content).read(node), value)
+    assert_same(Reader({}, content).read(node), value)

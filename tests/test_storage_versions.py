@@ -28,7 +28,7 @@ def contents(path):
 
     def leaves(node, place):
         if isinstance(node, dict) and node.get("type") == "array":
-            yield place, Reader([], arrays).read(node)
+            yield place, Reader({}, arrays).read(node)
         elif isinstance(node, dict | list):
             for key in node if isinstance(node, dict) else range(len(node)):
                 yield from leaves(node[key], f"{place}/{key}")

@@ -136,12 +136,12 @@ def _check_kernel_model(model: Any, n_outputs: int) -> None:
 
 def _check_machine(model: Any, n_outputs: int, n_coefficients: int) -> None:
     _check_kernel_model(model, n_outputs)
-    count = model.dual_coef_.shape[1]
+    count, counts = model.dual_coef_.shape[1], model.n_support_.tolist()
     require(
         model.dual_coef_.shape[0] == n_coefficients
         and len(model.intercept_) == n_outputs
-        and model.n_support_.min() >= 0
-        and sum(model.n_support_.tolist()) == count == len(getattr(model, "support_", range(count)))
+        and min(counts) >= 0
+        and sum(counts) == count == len(getattr(model, "support_", range(count)))
         and model.support_vectors_.shape in ((count, model.n_features_in_), (0, 0)),
         "the support vectors are miscounted",
     )

@@ -9,7 +9,6 @@ import scipy.sparse as sp
 from widemargin import checks, formulas, kernels
 from widemargin.estimators.expansion import Expansion, Part
 from widemargin.kernels.features import count_features, polynomial_features
-from widemargin.runtime.arrays import Indices
 from widemargin.storage.archive import require
 from widemargin.storage.records import (
     MATRIX,
@@ -19,6 +18,7 @@ from widemargin.storage.records import (
     Field,
     NotData,
     Record,
+    are_places,
     array,
     instance,
     sequence_of,
@@ -36,6 +36,8 @@ _MAPS = {
     "root_decay": formulas.ROOT_DECAY,
     "tanh": formulas.TANH,
 }
+_MEASURE_NAMES = {code: name for name, code in _MEASURES.items()}
+_MAP_NAMES = {code: name for name, code in _MAPS.items()}
 _MOST_COLUMNS = 2**31 - 1  # the loops hold them in 32 bits
 _MOST_LIFTED_TERMS = 100  # multiplying them out takes quadratic time
 
@@ -50,10 +52,8 @@ class _TermRecord(Record):
     """The measure and the map go by name, since their numbers are the loops' own affair."""
 
     def split(self, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        fields = value._asdict()
-        for field, codes in ("measure", _MEASURES), ("map", _MAPS):
-            fields[field] = {code: name for name, code in codes.items()}[fields[field]]
-        return {}, fields
+        names = {"measure": _MEASURE_NAMES[value.measure], "map": _MAP_NAMES[value.map]}
+        return {}, value._asdict() | names
 
     def join(self, parameters: dict[str, Any], fields: dict[str, Any]) -> Any:
         measure, scalar_map, gamma, coef0, degree = super().join(parameters, fields)
@@ -67,10 +67,6 @@ class _FunctionRecord(Record):
         if isinstance(value.formula, formulas.Function):
             raise NotData("A kernel that is a Python function cannot be saved")
         return super().split(value)
-
-
-def are_places(places: Indices, count: int) -> bool:
-    return not len(places) or bool(0 <= places.min() <= places.max() < count)
 
 
 def check_vectors(vectors: Any, formula: formulas.Formula, n_features: int) -> None:

@@ -1,7 +1,6 @@
 """Saving and loading models in our own format, which docs/api.md defines."""
 
 import os
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,31 +8,31 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.recipe import TableModel
-from widemargin.runtime.files import atomic_write
+from widemargin.runtime.files import write_pieces
 from widemargin.storage import estimators, functions, pipelines, tables, tuned
-from widemargin.storage.archive import ModelFileError, Refusal, read_archive, write_archive
+from widemargin.storage.archive import ModelFileError, Refusal, archived, read_archive
 from widemargin.storage.records import NotData, name_of
 from widemargin.storage.values import Reader, Writer
 
-RECORDS = [
+_RECORDS = [
     *functions.RECORDS,
     *estimators.RECORDS,
     *pipelines.RECORDS,
     *tuned.RECORDS,
     *tables.RECORDS,
 ]
+BY_KIND = {record.kind: record for record in _RECORDS}
+_BY_NAME = {record.name: record for record in _RECORDS}
 _SEARCHES = {record.kind for record in tuned.RECORDS}
 _MODELS = {record.kind for record in estimators.MODELS}
 # What the ZIP reader, the JSON parser and our own checks raise on input of the wrong form.
 _DAMAGE = (
     ArithmeticError,
     AttributeError,
-    EOFError,
     LookupError,
     RuntimeError,
     TypeError,
     ValueError,
-    zipfile.BadZipFile,
 )
 
 
@@ -49,7 +48,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     are set again. A pandas Series or Index becomes an array, and a `torch.device` its name. After
     `set_output`, tables pass between steps as pandas DataFrames.
     """
-    writer = Writer(RECORDS)
+    writer = Writer(BY_KIND)
     try:
         _check_model(model)
         node = writer.write(model)
@@ -58,8 +57,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             f"{error}: a model file holds widemargin's estimators and kernels, the preprocessing "
             "of `widemargin train` and scikit-learn's scalers, but no other code."
         ) from None
-    with atomic_write(path, "wb") as stream:
-        write_archive(stream, node, writer.arrays)
+    write_pieces(path, archived(node, writer.arrays))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -70,7 +68,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     with Path(path).open("rb") as stream:
         try:
             node, arrays = read_archive(stream)
-            model = Reader(RECORDS, arrays).read(node)
+            model = Reader(_BY_NAME, arrays).read(node)
             _check_model(model)
         except Refusal as reason:
             raise ModelFileError(f"{path} {reason}.") from None
@@ -88,8 +86,9 @@ def _check_model(model: Any) -> None:
         return _check_model(model.estimator)
     if kind is Pipeline:
         return _check_model(model.steps[-1][1])
-    if kind not in _MODELS | _SEARCHES:
+    if kind not in _MODELS and kind not in _SEARCHES:
         raise NotData(f"{kind.__module__}.{name_of(model)} cannot be saved as a model")
-    check_is_fitted(model)
+    if not hasattr(model, "n_features_in_"):  # the check itself is slow
+        check_is_fitted(model)
     if kind in _SEARCHES:
         _check_model(model.best_estimator_)

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
-from widemargin import __version__, checks
+from widemargin import __version__
 from widemargin.checks import Rule
 from widemargin.storage.archive import Refusal, require
 
-NUMBER = checks.number(lambda _: True, "a number", Real)
-INTEGER = checks.number(lambda _: True, "an integer", Integral)
+# The built-in types come first, since the abstract ones are slow to test.
+NUMBER = Rule(lambda value: isinstance(value, (float, int, Real)), "a number")
+INTEGER = Rule(lambda value: isinstance(value, (int, Integral)), "an integer")
 TEXT = Rule(lambda value: isinstance(value, str), "text")
 SPARSE = Rule(sp.issparse, "a sparse matrix")
 
@@ -45,6 +47,11 @@ def array(dtype: type, *ranks: int) -> Rule:
 
 
 VECTOR, MATRIX, INTEGERS = array(np.float64, 1), array(np.float64, 2), array(np.integer, 1)
+
+
+def are_places(places: NDArray[Any], count: int) -> bool:
+    """On short arrays, `min` and `max` would take several times as long."""
+    return not len(places) or bool(places[places.argmin()] >= 0 and places[places.argmax()] < count)
 
 
 class NotData(TypeError):
@@ -101,11 +108,8 @@ class Record:
 
     def split(self, value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """Its parameters and its fields. What could not be read again is never written."""
-        found = {
-            name: getattr(value, attribute)
-            for name, attribute in self._attributes.items()
-            if self._has(value, attribute)
-        }
+        held = vars(value) if hasattr(value, "__dict__") else value._asdict()
+        found = {name: held[own] for name, own in self._attributes.items() if own in held}
         if found:
             self._check_fields(found)
             self.check(value)
@@ -116,9 +120,6 @@ class Record:
         value = self.kind(**self._by_attribute(fields))
         self.check(value)
         return value
-
-    def _has(self, value: Any, attribute: str) -> bool:
-        return hasattr(value, attribute)
 
     @cached_property
     def _specs(self) -> dict[str, Field]:
@@ -136,13 +137,14 @@ class Record:
         return {self._attributes[name]: value for name, value in fields.items()}
 
     def _check_fields(self, fields: dict[str, Any]) -> None:
-        if strangers := sorted(fields.keys() - self.fields.keys()):
-            raise unknown(f"the field {strangers[0][:60]!r} of {self.name}")
-        for name, (rule, _, is_optional) in self._specs.items():
-            if name not in fields:
-                require(is_optional, f"{self.name} lacks {name}")
-            elif not rule.holds(fields[name]):
-                raise ValueError(f"{name} of {self.name} is not {rule.wording}")
+        if not fields.keys() <= self.fields.keys():
+            raise unknown(f"the field {min(fields.keys() - self.fields)[:60]!r} of {self.name}")
+        for name, spec in self._specs.items():
+            if name in fields:
+                if not spec.rule.holds(fields[name]):
+                    raise ValueError(f"{name} of {self.name} is not {spec.rule.wording}")
+            elif not spec.is_optional:
+                raise ValueError(f"{self.name} lacks {name}")
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,3 @@ class Estimator(Record):
     def _parameters(self) -> list[str]:
         """As `get_params` has them. Looking them up takes longer than reading a small model."""
         return sorted(inspect.signature(self.kind).parameters)
-
-    def _has(self, value: Any, attribute: str) -> bool:
-        return attribute in vars(value)  # not the properties, which are derived

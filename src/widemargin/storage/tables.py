@@ -10,7 +10,6 @@ from widemargin.checks import NONE, Rule
 from widemargin.recipe import SparsePreprocessor, TableModel, TablePreprocessor
 from widemargin.storage.archive import require
 from widemargin.storage.estimators import CLASSES
-from widemargin.storage.functions import are_places
 from widemargin.storage.records import (
     INTEGER,
     INTEGERS,
@@ -19,6 +18,7 @@ from widemargin.storage.records import (
     VECTOR,
     Estimator,
     Record,
+    are_places,
     instance,
     sequence_of,
 )

@@ -1,7 +1,7 @@
 """Values as JSON. Whatever JSON lacks is an object that names its "type"."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,23 +10,25 @@ from numpy.typing import NDArray
 
 from widemargin.gram.devices import name_of_device
 from widemargin.storage.archive import name_in_file, require
-from widemargin.storage.records import NotData, Omitted, Record, name_of, unknown
+from widemargin.storage.records import NotData, Omitted, Record, are_places, name_of, unknown
 
 # Settings that no prediction depends on, and that need not be data.
 _MAY_BE_OMITTED = ("cv", "scoring", "memory", "random_state")
 # Each use of an array may be checked or converted, so a small file could ask for endless work.
 _MOST_USES = 8
+_PLAIN = {type(None), str, int, bool}
+_LEAST_SHARED = 256  # bytes; finding an array's address takes longer than writing so few
 
 
 class Writer:
-    def __init__(self, records: Iterable[Record]) -> None:
+    def __init__(self, records: Mapping[type, Record]) -> None:
         self.arrays: list[NDArray[Any]] = []
         self._written: dict[Any, tuple[int, int]] = {}  # each array's place, and its uses so far
-        self._records = {record.kind: record for record in records}
+        self._records = records
 
     def write(self, value: Any) -> Any:
         kind = type(value)
-        if value is None or kind in (str, int, bool):
+        if kind in _PLAIN:
             return value
         if kind is float:
             return value if math.isfinite(value) else {"type": "float", "value": repr(value)}
@@ -59,8 +61,9 @@ class Writer:
             return {"type": "objects", "shape": list(array.shape), "items": items}
         if not name_in_file(array.dtype):
             raise NotData(f"An array of {array.dtype} cannot be saved")
-        # Models keep their largest arrays under two names.
-        identity = array.ctypes.data, array.shape, array.strides, array.dtype
+        identity: Any = id(array)
+        if array.nbytes >= _LEAST_SHARED:  # models keep their largest arrays under two views
+            identity = array.ctypes.data, array.shape, array.strides, array.dtype
         index, uses = self._written.get(identity, (0, _MOST_USES))
         if uses == _MOST_USES:
             index, uses = len(self.arrays), 0
@@ -97,8 +100,8 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, records: Iterable[Record], arrays: list[NDArray[Any]]) -> None:
-        self._records = {record.name: record for record in records}
+    def __init__(self, records: Mapping[str, Record], arrays: list[NDArray[Any]]) -> None:
+        self._records = records
         self._arrays = arrays
         self._uses = [0] * len(arrays)
 
@@ -107,17 +110,18 @@ class Reader:
             return [self.read(item) for item in node]
         if not isinstance(node, dict):
             return node
-        match node.get("type"):
-            case "array" if isinstance(index := node["index"], int) and 0 <= index < len(
-                self._uses
-            ):
-                self._uses[index] += 1
-                require(self._uses[index] <= _MOST_USES, "an array is used too often")
-                return self._arrays[index]
-            case str(name) if name in self._records:
-                fields = {key: each for key, each in node.items() if key != "type"}
-                parameters = fields.pop("parameters", {})
-                return self._records[name].join(self._read_all(parameters), self._read_all(fields))
+        kind = node.get("type")
+        if kind == "array":
+            index = node["index"]
+            require(isinstance(index, int) and 0 <= index < len(self._uses), "an array is missing")
+            self._uses[index] += 1
+            require(self._uses[index] <= _MOST_USES, "an array is used too often")
+            return self._arrays[index]
+        if isinstance(kind, str) and (record := self._records.get(kind)):
+            fields = dict(node)
+            del fields["type"]
+            parameters = self._read_all(fields.pop("parameters", {}))
+            return record.join(parameters, self._read_all(fields))
         return self._read_plain(node)
 
     def _read_plain(self, node: dict[str, Any]) -> Any:
@@ -160,7 +164,7 @@ class Reader:
             and indptr[0] == 0
             and (indptr[1:] >= indptr[:-1]).all()
             and data.shape == indices.shape == (indptr[-1],)
-            and (not len(indices) or 0 <= indices.min() <= indices.max() < width),
+            and are_places(indices, width),
             "a sparse matrix has indices out of range",
         )
         kind = sp.csr_array if node["type"] == "csr_array" else sp.csr_matrix
