@@ -1,5 +1,6 @@
 """Threads, processes, memory, limits and progress."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -14,6 +15,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse as sp
+from numba import TypingError
 from numpy.testing import assert_array_equal
 from samples import MODELS, clusters, scores
 from sklearn.exceptions import ConvergenceWarning
@@ -21,6 +23,7 @@ from sklearn.exceptions import ConvergenceWarning
 from widemargin import SVC, NuSVC
 from widemargin.estimators import training
 from widemargin.runtime import memory
+from widemargin.runtime.jit import jit
 from widemargin.runtime.team import Team
 
 
@@ -241,3 +244,21 @@ def test_a_team_of_one_uses_no_helper_even_outside_a_with_block():
         return threading.get_ident()
 
     assert set(Team(1).map(slow_identity, range(6))) == {threading.get_ident()}
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_compiling_leaves_the_garbage_collector_as_it_was(is_enabled):
+    states = []
+    namespace = {}
+    exec("def twice(value): return 2 * value", namespace)  # without a file, it is not cached
+    twice = jit(namespace["twice"])
+    gc.enable() if is_enabled else gc.disable()
+    try:
+        assert twice(3) == 6
+        states.append(gc.isenabled())
+        with pytest.raises(TypingError):
+            twice(None)
+        states.append(gc.isenabled())
+    finally:
+        gc.enable()
+    assert states == [is_enabled, is_enabled]

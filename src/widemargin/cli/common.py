@@ -17,6 +17,8 @@ from typing import Any
 
 import click
 
+from widemargin.runtime.garbage import collection_paused
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 jobs_option = click.option(
     "--jobs", "n_jobs", type=click.IntRange(min=1), metavar="N", help="Threads.  [default: all]"
@@ -65,12 +67,11 @@ class Command(click.Command):
 
 
 def _load_library() -> None:
-    """Imports make objects that last, and searching those for garbage is a third of a short run."""
+    """The process is ours, so the imports' objects can be kept from the collector for good."""
     if "sklearn" not in sys.modules:
-        gc.disable()
-        import_module("widemargin.estimators.svc")
-        gc.freeze()
-        gc.enable()
+        with collection_paused():
+            import_module("widemargin.estimators.svc")
+            gc.freeze()
         atexit.register(gc.freeze)
 
 

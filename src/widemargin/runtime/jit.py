@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 from numba import njit
 from numba.extending import register_jitable
 
+from widemargin.runtime.garbage import collection_paused
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: results must not depend on how the compiler reorders sums. See simd.py.
@@ -15,9 +17,11 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 def jit(function: Function, nogil: bool = True, inline: str = "never") -> Function:
     """Compile on first call, and keep the code on disk for later processes."""
     try:
-        return njit(cache=True, nogil=nogil, inline=inline, **_OPTIONS)(function)
+        compiled = njit(cache=True, nogil=nogil, inline=inline, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no folder that it can write to
-        return njit(nogil=nogil, inline=inline, **_OPTIONS)(function)
+        compiled = njit(nogil=nogil, inline=inline, **_OPTIONS)(function)
+    compiled.compile = collection_paused()(compiled.compile)
+    return compiled
 
 
 def brief_jit(function: Function) -> Function:
