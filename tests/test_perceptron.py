@@ -13,6 +13,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from widemargin import SVC, Perceptron, kernels
+from widemargin.solvers.perceptron.orders import orders_of, rows_in_turn
 
 may_not_separate = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -104,23 +105,36 @@ def test_mistake_bound(n_rows, n_columns, margin, seed):
     shape=st.tuples(st.integers(4, 600), st.integers(1, 20), st.integers(2, 4)),
     average=st.booleans(),
     fit_intercept=st.booleans(),
+    passes=st.sampled_from([3, 21]),
     seed=st.integers(0, 1000),
 )
-def test_linear_and_kernel_forms_agree(shape, average, fit_intercept, seed):
+def test_linear_and_kernel_forms_agree(shape, average, fit_intercept, passes, seed):
     X, y = noisy(*shape, seed)
     X = np.round(2 * X)  # whole numbers, so that no rounding can break a tie
     shared = {"average": average, "fit_intercept": fit_intercept, "random_state": seed}
-    expected = Perceptron(max_iter=4, **shared).fit(X, y)
+    expected = Perceptron(max_iter=passes, **shared).fit(X, y)
     for kernel, rows in [
         ("linear", sp.csr_array(X)),
         (kernels.Linear() + 0, X),
         (lambda A, B: A @ B.T, X),
         ("precomputed", X @ X.T),
     ]:
-        model = Perceptron(kernel=kernel, max_iter=4, **shared).fit(rows, y)
+        model = Perceptron(kernel=kernel, max_iter=passes, **shared).fit(rows, y)
         assert_array_equal(model.mistakes_, expected.mistakes_)
         assert_allclose(model.decision_function(rows), expected.decision_function(X), atol=1e-8)
     assert_allclose(model.dual_coef_ @ X[model.support_], expected.coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("n_rows", [5, 8, 43, 400])
+def test_each_pass_has_every_row_in_an_order_of_its_own(n_rows):
+    def passes(count, at_once):
+        batches = orders_of(n_rows, count, at_once, np.random.default_rng(0))
+        return np.array([rows_in_turn(own, t) for own in batches for t in range(len(own.hands))])
+
+    orders = passes(300, 1000)
+    assert_array_equal(np.sort(orders), np.tile(np.arange(n_rows), (300, 1)))
+    assert (orders[1:] != orders[:-1]).any(axis=1).mean() > 0.97
+    assert_array_equal(passes(45, 7), orders[:45])
 
 
 def test_narrow_margin_is_not_given_up():
@@ -163,6 +177,10 @@ def test_inseparable_data_warns(params, reason, capsys):
     assert model.mistakes_.shape == (model.n_iter_,)
     assert model.mistakes_.all()
     assert "Perceptron 100%" in capsys.readouterr().err
+
+
+def test_separating_at_the_time_limit_is_no_failure():
+    assert Perceptron(time_limit=1e-9).fit(*separable(40, 2, 2)).mistakes_[-1] == 0
 
 
 @may_not_separate

@@ -28,20 +28,16 @@ from widemargin.estimators.labels import (
 from widemargin.estimators.learnt import Learnt
 from widemargin.gram.base import FLOAT64
 from widemargin.gram.build import build_gram
-from widemargin.gram.cache import cache_space, is_worth_caching, with_cache
+from widemargin.gram.cache import cache_space, is_worth_caching, useful_space, with_cache
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime import memory
 from widemargin.runtime.arrays import Floats, Indices, count_rows, take_rows
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
 from widemargin.solvers.outcome import Stop
-from widemargin.solvers.perceptron.learners import (
-    KernelLearner,
-    Learner,
-    Lesson,
-    LinearLearner,
-    State,
-)
+from widemargin.solvers.perceptron.kernel import KernelLearner
+from widemargin.solvers.perceptron.learners import Learner, Lesson, State
+from widemargin.solvers.perceptron.linear import LinearLearner
 from widemargin.solvers.perceptron.passes import Schedule, train
 
 _POSITIVE_COUNT = checks.number(lambda count: count > 0, "a positive integer", Integral)
@@ -77,7 +73,7 @@ class Perceptron(Classifier, KernelModel):
         Give up after this many passes without progress, once they add up to 10,000 mistakes or
         500,000 rows, or the updates prove that no margin reaches 1/400 of the rows' length.
     shuffle : bool, default=True
-        Whether each pass takes the rows in a new order.
+        Whether each pass takes the rows in a new order. Runs of 8 stay together for some passes.
     random_state : int, RandomState or None, default=0
     eta0 : float, default=1.0
         The size of an update. It only scales the outputs.
@@ -275,7 +271,8 @@ class Perceptron(Classifier, KernelModel):
         gram = build_gram(formula, X, summary, FLOAT64, team)
         check_size(gram, rows)
         if is_worth_caching(gram):
-            gram = with_cache(gram, rows, cache_space(len(rows), memory.budget(self.cache_size)))
+            budget = memory.budget(self.cache_size, useful_space(len(rows)))
+            gram = with_cache(gram, rows, cache_space(len(rows), budget))
         state = State.blank(n_outputs, len(rows), self.average)
         scores = np.zeros((n_outputs, len(rows)))
         if learnt:

@@ -54,6 +54,7 @@ def _fits() -> list[tuple[Any, Any, Any]]:
         (SVCCV(), dense[:600], two[:600]),
         (SVCCV(Cs=[1, 2]), wide[:600], two[:600]),
         (SVC(), pixels, two),
+        (Perceptron(max_iter=8), dense, two),
         (SVR(n_centers=20), tall, tall[:, 0] + rng.normal(size=len(tall))),
         (SVC(tol=1e-9, C=10, cache_size=30), wide, wide[:, 0] > 0),
         (KernelRidge(kernel="rbf", cache_size=20), wide, wide[:, 0]),

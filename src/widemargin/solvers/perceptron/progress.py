@@ -18,7 +18,7 @@ from widemargin.runtime.jit import borrowing_helper
 _PATIENCE_IN_MISTAKES, _PATIENCE_IN_ROWS = 10_000, 500_000
 _THIN_MARGIN = 1 / 400
 
-_COUNTS = ("rows", "mistakes", "idle_passes", "idle_mistakes")
+_COUNTS = ("passes", "rows", "mistakes", "idle_passes", "idle_mistakes")
 _ENTRY = np.dtype(
     [
         *((name, np.intp) for name in _COUNTS),  # rows and mistakes: of the pass under way
@@ -51,6 +51,10 @@ class Progress(NamedTuple):
     def running(self) -> Indices:
         return (~self.entries["has_stopped"]).nonzero()[0]
 
+    def n_passes(self) -> int:
+        """That some output has begun."""
+        return int(max(self.entries["passes"].tolist()))
+
 
 @borrowing_helper
 def note_mistake(entry: Any, step: float, score: float, squared_length: float) -> None:
@@ -64,6 +68,7 @@ def note_mistake(entry: Any, step: float, score: float, squared_length: float) -
 def note_rows(entry: Any, count: int, rule: Rule) -> int:
     """Return the mistakes of the pass so far. If these rows end it, judge it."""
     mistakes: int = entry.mistakes
+    entry.passes += entry.rows == 0
     entry.rows += count
     if entry.rows < rule.n_rows:
         return mistakes
