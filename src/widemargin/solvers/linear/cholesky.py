@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin.runtime import simd
 from widemargin.runtime.arrays import Floats, aligned
-from widemargin.runtime.jit import borrowing_helper, brief_jit
+from widemargin.runtime.jit import borrowing_helper, brief_jit, helper
 
 _LANES = simd.REGISTER_BYTES // 8
 _BLOCK = 4
@@ -94,5 +94,51 @@ def solve_in_place(matrix: Floats, diagonal: Floats, factor: Floats, target: Flo
             target[above] -= share * target[row]
         if row == first and first:
             _eliminate_block(factor, first, target)
-    for row in range(order):
+    _substitute(factor, target)
+
+
+@borrowing_helper
+def _substitute(factor: Floats, target: Floats) -> None:
+    for row in range(len(target)):
         target[row] = (target[row] - row_times(factor, row, target)) * factor[row, row]
+
+
+@helper
+def bend_at_walls(factor: Floats, lows: Floats, highs: Floats, step: Floats, most: int) -> int:
+    """Follow the step that `solve_in_place` found, and hold each entry at the wall that it meets.
+
+    The others then turn towards their own minimum, which a clipped step would miss by far. Return
+    how many walls were met. The path ends short at the first after `most`.
+    """
+    order, rest = len(step), most + 1  # the row of `space` with what is left of the step
+    space, held = workspace(most + 2, order), np.empty(most + 1, np.intp)
+    for j in range(order):
+        space[rest, j], step[j] = step[j], 0.0
+    for count in range(most + 1):
+        share, first = 1.0, -1
+        for j in range(order):
+            own = ((highs[j] if space[rest, j] > 0 else lows[j]) - step[j]) / space[rest, j]
+            if space[rest, j] != 0 and own < share:
+                share, first = max(own, 0.0), j
+        for j in range(order):
+            step[j] += share * space[rest, j]
+        if first < 0:
+            return count
+        step[first] = highs[first] if space[rest, first] > 0 else lows[first]
+        # The inverse's column, less those of the entries that are held already.
+        column, held[count] = space[count, :order], first
+        column[first] = 1.0
+        for row in range(first, 0, -1):
+            own = column[row] * factor[row, row]
+            for above in range(np.uintp(row)):
+                column[above] -= own * factor[np.uintp(row), above]
+        _substitute(factor, column)
+        for earlier in range(count):
+            _add_multiple(space, count, order, -column[held[earlier]], space, earlier)
+        pivot, excess = column[first], space[rest, first]
+        if not pivot > 0:
+            break
+        for j in range(order):
+            column[j] /= pivot
+            space[rest, j] = (1 - share) * (space[rest, j] - excess * column[j])
+    return most + 1

@@ -14,7 +14,8 @@ from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats
 from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.problems import Problem
-from widemargin.solvers.dual.solve import GAP_PER_TOL, Solution
+from widemargin.solvers.dual.small import AIM
+from widemargin.solvers.dual.solve import Solution
 from widemargin.solvers.dual.variables import Variables, find_extremes
 from widemargin.solvers.linear.boxed import balanced
 from widemargin.solvers.linear.problems import (
@@ -28,10 +29,10 @@ from widemargin.solvers.linear.problems import (
     Verdict,
 )
 from widemargin.solvers.linear.solve import minimise, size_of
-from widemargin.solvers.outcome import Stop, certify
+from widemargin.solvers.outcome import GAP_PER_TOL, Stop, certify
 
 # Of the tolerance: for the violation, and for how far Kβ may be from Xw.
-_VIOLATION_SHARE, _RESIDUAL_SHARE = 0.9, 0.02
+_RESIDUAL_SHARE = 0.02
 _ROUNDING = 1e-14
 
 
@@ -87,7 +88,7 @@ def solve_with_weights(
             excess,
         )
         is_hopeless = problem.is_hopeless(dual)
-        return Verdict(certificate, loss_excess / _VIOLATION_SHARE, residual_excess, is_hopeless)
+        return Verdict(certificate, loss_excess / AIM, residual_excess, is_hopeless)
 
     budget = Budget(settings.tol, settings.monitor, settings.max_steps)
     start = problem.start if problem.seed is None else problem.seed

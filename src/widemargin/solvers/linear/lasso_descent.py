@@ -173,22 +173,25 @@ def _leap(
         j, diagonal[a] = free[a], damping * space[a, a]
         step[a] = dot(columns, j, outputs, np.intp(_BETA)) - np.copysign(prices[j], theta[j])
     cholesky.solve_in_place(space[:count], diagonal, space[count:], step)
-    share, goals = 1.0, diagonal
+    lows, highs = diagonal, np.empty(count)
+    for a in range(count):
+        w = theta[free[a]] if prices[free[a]] else 0.0
+        lows[a], highs[a] = -w if w > 0 else -np.inf, -w if w < 0 else np.inf
+    cholesky.bend_at_walls(space[count:], lows, highs, step, count // 2)
+    share = 1.0
     for _ in range(_MOST_HALVINGS):
         change = 0.0
         for i in range(len(index)):
             outputs[_SHIFT, i] = 0.0
         for a in range(count):
             j = free[a]
-            goal = theta[j] + share * step[a]
-            goals[a] = goal if (goal > 0) == (theta[j] > 0) or prices[j] == 0 else 0.0
-            add_row(columns, j, goals[a] - theta[j], outputs, np.intp(_SHIFT))
-            change += prices[j] * (abs(goals[a]) - abs(theta[j]))
+            add_row(columns, j, share * step[a], outputs, np.intp(_SHIFT))
+            change += prices[j] * (abs(theta[j] + share * step[a]) - abs(theta[j]))
         for i in range(len(index)):
             change += _moved(loss, outputs, i, outputs[_SHIFT, i])[1]
         if change <= 0:
             for a in range(count):
-                theta[free[a]] = goals[a]
+                theta[free[a]] += share * step[a]
             for i in range(len(index)):
                 outputs[_BETA, i] = _moved(loss, outputs, i, outputs[_SHIFT, i])[0]
                 outputs[_GRADIENT, i] -= outputs[_SHIFT, i]
