@@ -13,7 +13,7 @@ from widemargin.runtime.arrays import Floats, Indices, read_only
 from widemargin.runtime.jit import borrowing_helper, helper, jit
 from widemargin.solvers.linear import cholesky
 from widemargin.solvers.linear.problems import Loss, Point
-from widemargin.solvers.linear.sweeps import MOST_FREE, shuffle
+from widemargin.solvers.linear.sweeps import shuffle
 
 _GRADIENT, _BETA, _SHIFT = range(3)  # the rows of `outputs`
 _SWEEPS, _CREDIT, _DAMPING, _MARKUP = range(4)  # the tally, which lasts from one call to the next
@@ -24,6 +24,7 @@ _REFRESH = 0.03  # of the violation over all columns; once below it, all are vis
 _STAGE, _STAGE_LEVEL = 3.0, 0.5  # what divides the markup, and at what violation relative to it
 _MOST_HALVINGS = 8
 _PASSES_PER_ROUND, _LEAST_ROUND, _MOST_ROUND = 10, 2e7, 1e9  # the last two in dense values
+_MOST_FREE = 2000  # in a leap
 _FIRST_DAMPING = 1e-3
 _LEAST_MARKUP = 8  # a smaller one costs more stages than it saves
 
@@ -254,7 +255,7 @@ def _descend(
         cost = (
             n_free**3 / 12 + entries**2 / n_rows / 2 + _ENTRY_COST * (entries + n_rows + len(theta))
         )
-        if 0 < n_free <= MOST_FREE and tally[_CREDIT] > cost and violation > level:
+        if 0 < n_free <= _MOST_FREE and tally[_CREDIT] > cost / 2 and violation > level:
             share = _leap(design, columns, loss, prices, theta, outputs, tally[_DAMPING])
             tally[_CREDIT], tally[_DAMPING], work = (
                 0.0,

@@ -21,7 +21,7 @@ _REACH = 0.3  # of the last pass's violation
 _MOST_BOOST, _HALF_BOOSTED = 0.6, 15
 _SLOW = 0.6  # a pass that leaves more of the violation than this
 _WORK_PER_CALL = 1e8
-MOST_FREE = 1000  # in a leap
+_MOST_FREE = 1000  # in a leap
 _LEAP_PLIANCY = 1e5  # times that of the passes; the intercept's error shrinks about as much
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)  # Knuth's
 
@@ -175,11 +175,11 @@ def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) 
     store, index, _, width, split, half, linear, lower, upper, softness = fixed
     _, _, theta, beta, centres, tally = changing
     pliancy, memory, visit_cost = terms[0], terms[1], terms[2]
-    free, count = np.empty(MOST_FREE + 1, np.intp), 0
+    free, count = np.empty(_MOST_FREE + 1, np.intp), 0
     for place in places:
         free[count] = i = place + half * (beta[0, place + half] != 0)
         count += (lower[i] < beta[0, i]) & (beta[0, i] < upper[i])
-        if count > MOST_FREE:
+        if count > _MOST_FREE:
             return
     if count == 0 or tally[CREDIT] < count**2 * (visit_cost + count) / 8 + width:
         return
