@@ -104,17 +104,18 @@ def _substitute(factor: Floats, target: Floats) -> None:
 
 
 @helper
-def bend_at_walls(factor: Floats, lows: Floats, highs: Floats, step: Floats, most: int) -> int:
+def bend_at_walls(factor: Floats, lows: Floats, highs: Floats, step: Floats) -> bool:
     """Follow the step that `solve_in_place` found, and hold each entry at the wall that it meets.
 
     The others then turn towards their own minimum, which a clipped step would miss by far. Return
-    how many walls were met. The path ends short at the first after `most`.
+    whether they got there before half were held, which costs about as much as a new factor.
     """
-    order, rest = len(step), most + 1  # the row of `space` with what is left of the step
-    space, held = workspace(most + 2, order), np.empty(most + 1, np.intp)
+    order = len(step)
+    rest = order // 2 + 1  # the row of `space` with what is left of the step
+    space, held = workspace(rest + 1, order), np.empty(rest, np.intp)
     for j in range(order):
         space[rest, j], step[j] = step[j], 0.0
-    for count in range(most + 1):
+    for count in range(rest):
         share, first = 1.0, -1
         for j in range(order):
             own = ((highs[j] if space[rest, j] > 0 else lows[j]) - step[j]) / space[rest, j]
@@ -123,7 +124,7 @@ def bend_at_walls(factor: Floats, lows: Floats, highs: Floats, step: Floats, mos
         for j in range(order):
             step[j] += share * space[rest, j]
         if first < 0:
-            return count
+            return True
         step[first] = highs[first] if space[rest, first] > 0 else lows[first]
         # The inverse's column, less those of the entries that are held already.
         column, held[count] = space[count, :order], first
@@ -141,4 +142,4 @@ def bend_at_walls(factor: Floats, lows: Floats, highs: Floats, step: Floats, mos
         for j in range(order):
             column[j] /= pivot
             space[rest, j] = (1 - share) * (space[rest, j] - excess * column[j])
-    return most + 1
+    return False

@@ -178,7 +178,7 @@ def _leap(
     for a in range(count):
         w = theta[free[a]] if prices[free[a]] else 0.0
         lows[a], highs[a] = -w if w > 0 else -np.inf, -w if w < 0 else np.inf
-    cholesky.bend_at_walls(space[count:], lows, highs, step, count // 2)
+    cholesky.bend_at_walls(space[count:], lows, highs, step)
     share = 1.0
     for _ in range(_MOST_HALVINGS):
         change = 0.0

@@ -135,41 +135,6 @@ def _sweep(
 
 
 @helper
-def _step_within(
-    matrix: Floats,
-    slopes: Floats,
-    free: Indices,
-    beta: Floats,
-    lower: Floats,
-    upper: Floats,
-    step: Floats,
-) -> float:
-    """Replace the step by the β that a good share of it leads to, clipped. Return the share.
-
-    That is the first to meet a bound, doubled for as long as the objective rises.
-    """
-    count, share = len(step), 1.0
-    for a in range(count):
-        wall = upper[free[a]] if step[a] > 0 else lower[free[a]]
-        share = min(share, (wall - beta[0, free[a]]) / step[a]) if step[a] else share
-    best, best_gain, moves = 0.0, 0.0, np.empty(count)
-    while best < share:
-        gain = 0.0
-        for a in range(count):
-            i = free[a]
-            moves[a] = min(max(share * step[a], lower[i] - beta[0, i]), upper[i] - beta[0, i])
-            pull = cholesky.row_times(matrix, a, moves) + matrix[a, a] * moves[a] / 2
-            gain += moves[a] * (slopes[a] - pull)
-        if not gain >= best_gain:
-            break
-        best, best_gain, share = share, gain, min(1.0, 2 * share)
-    for a in range(count):
-        i, move = free[a], best * step[a] if best else 0.0
-        step[a] = min(max(beta[0, i] + move, lower[i]), upper[i])
-    return best
-
-
-@helper
 def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) -> None:
     """Newton's step for the free variables, which ends the passes' slow approach to the optimum."""
     store, index, _, width, split, half, linear, lower, upper, softness = fixed
@@ -190,7 +155,7 @@ def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) 
         centres[0, 0, g] += looser * (centres[1, 0, g] - (1 - memory) * centres[0, 0, g])
     first: Any = np.intp(0)
     space, row = cholesky.workspace(2 * count, count), cholesky.workspace(first + 1, width)
-    slopes, step, diagonal = np.empty(count), np.empty(count), np.empty(count)
+    lows, highs, step, diagonal = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
     for a in range(count):
         i = free[a]
         add_row(store, index[i], 1.0, row, first)
@@ -198,26 +163,25 @@ def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) 
             is_alike = (i >= split) == (free[b] >= split)
             space[a, b] = dot(store, index[free[b]], row, first) + looser * pliancy * is_alike
         add_row(store, index[i], -1.0, row, first)
-        space[a, a] += softness[i]
-        diagonal[a] = 0.0
+        lows[a], highs[a], diagonal[a] = lower[i] - beta[0, i], upper[i] - beta[0, i], softness[i]
         offset = centres[0, 0, int(i >= split)] if pliancy else 0.0
-        value = dot(store, index[i], theta, first) + offset
-        slopes[a] = step[a] = linear[i] - softness[i] * beta[0, i] - value
+        step[a] = linear[i] - softness[i] * beta[0, i] - dot(store, index[i], theta, first) - offset
     cholesky.solve_in_place(space, diagonal, space[count:], step)
-    if pliancy:  # they follow the step as it is before clipping, which could fling them far off
-        for a in range(count):
-            centres[0, 0, int(free[a] >= split)] += looser * pliancy * step[a]
-    share = _step_within(space, slopes, free, beta, lower, upper, step)
+    is_whole = cholesky.bend_at_walls(space[count:], lows, highs, step)
     tally[CREDIT] = 0.0
 
     for a in range(count):
         i = free[a]
-        change, beta[0, i] = step[a] - beta[0, i], step[a]
+        moved = min(max(beta[0, i] + step[a], lower[i]), upper[i])
+        moved = lower[i] if step[a] == lows[a] else upper[i] if step[a] == highs[a] else moved
+        change, beta[0, i] = moved - beta[0, i], moved
         add_row(store, index[i], change, theta, first)
         if pliancy:
+            centres[0, 0, int(i >= split)] += looser * pliancy * change
             centres[1, 0, int(i >= split)] += pliancy * change
+    # Short of the step's end, β's sums would fling the intercepts far off.
     for g in range(centres.shape[2]):
-        theta[0, width + g] += share * (centres[0, 0, g] - theta[0, width + g]) if share else 0.0
+        theta[0, width + g] = centres[0, 0, g] if is_whole else theta[0, width + g]
         centres[0, 0, g] = theta[0, width + g]
 
 
