@@ -64,6 +64,16 @@ def test_a_float32_matrix_leads_to_the_optimum(kernel, form, unit, fit_intercept
     assert_optimal(model, X, y, unit * weights)
 
 
+@pytest.mark.parametrize("alpha", [1e-7, 1e-12, 0])
+def test_a_tiny_ridge_is_certified_as_tightly_as_any(alpha, plans):
+    X, y, weights = sample()
+    model = KernelRidge(alpha, kernel=kernels.Gaussian(0.5), n_centers=800).fit(X, y, weights)
+    assert not plans[0].is_exact
+    assert alpha or plans[-1].is_exact  # without a ridge, a rough matrix proves nothing
+    assert model.certificate_.duality_gap <= model.tol
+    assert_optimal(model, X, y, weights)
+
+
 def test_threads_change_no_bit_of_a_float32_matrix(plans):
     X, y, _ = sample()
     model = KernelRidge(kernel=GAUSSIAN, n_centers=700)

@@ -21,6 +21,7 @@ from widemargin.solvers.ridge.streamed_inverse import Equations, precondition
 from widemargin.solvers.ridge.system import norms
 
 _MOST_ROUGH_PASSES = 20
+_LEAST_VIOLATION = 1e-13  # that rounding lets passes reach
 _PATIENCE = 30  # passes that lower neither the residual nor the objective
 
 
@@ -42,7 +43,7 @@ def solve_streamed(
     slopes = np.zeros(residuals.shape)
     sides, directions = norms(residuals), inverse.solve(residuals)
     sizes = _inner(residuals, directions)
-    best: tuple[Floats, ...] = slopes, residuals, scatters, sizes
+    best: tuple[Floats, ...] = slopes, residuals, scatters, scatters
     passes, idle, least = 0, 0, np.full((2, len(alphas)), math.inf)
     while True:
         # The gradient at the end of a whole step is both a check and a product with the Hessian.
@@ -50,9 +51,15 @@ def solve_streamed(
         pulls, losses = loss.at(trials)
         left, primals = pulls - alphas[:, None] * trials, losses + alphas * _inner(trials, trials)
         violations, excesses = _ratio(norms(left), sides), _inner(left, inverse.solve(left))
-        is_done = (violations <= tol) & (excesses <= tol * np.maximum(primals, tol * scatters))
+        # The Hessian is at least α, which bounds the gap. Only an exact inverse can do better.
+        gaps = np.divide(_inner(left, left), alphas, out=primals.copy(), where=alphas > 0)
+        if inverse.is_exact:
+            gaps = np.minimum(gaps, np.maximum(excesses, tol**2 * scatters))  # flat directions hide
+        allowed = tol * np.maximum(primals, tol * scatters)
+        is_near = (violations <= tol) & (excesses <= allowed)
+        is_done = is_near & ((gaps <= allowed) | (not inverse.is_rough))
         is_best = is_done | (primals < best[2])  # rounding can lead the search astray
-        now = trials, left, primals, excesses
+        now = trials, left, primals, gaps
         best = tuple(np.where(is_best, a.T, b.T).T for a, b in zip(now, best, strict=True))
         monitor.report(features, float(violations.max()))
         is_better = np.array([2 * violations, (1 + tol) * primals]) < least
@@ -60,7 +67,9 @@ def solve_streamed(
         idle = 0 if is_better[:, ~is_done].any() else idle + 1
         if is_done.all() or idle > _PATIENCE or monitor.out_of_time():
             break
-        if passes == _MOST_ROUGH_PASSES and inverse.is_rough:  # it has missed some far-out rows
+        # A rough inverse may have missed some far-out rows, and proves nothing under a tiny α.
+        is_unprovable = (is_near & ((_LEAST_VIOLATION * sides) ** 2 > alphas * allowed)).any()
+        if inverse.is_rough and (passes == _MOST_ROUGH_PASSES or is_unprovable):
             inverse = precondition(equations, None)
             inverse.factorise()
             slopes, residuals, directions = trials, left, inverse.solve(left)
@@ -75,12 +84,8 @@ def solve_streamed(
         onward = scaled + _ratio(sizes, previous)[:, None] * directions
         directions = np.where(is_done[:, None], directions, onward)
 
-    trials, left, primals, excesses = best
+    trials, left, primals, gaps = best
     violations = _ratio(norms(left), sides)
-    # The Hessian is at least α, which bounds the gap unless the preconditioner gives it exactly.
-    is_bound = (alphas > 0) & (not inverse.is_exact)
-    gaps = np.where(is_bound, _ratio(_inner(left, left), alphas), excesses)
-    gaps = np.where(alphas > 0, gaps, np.maximum(gaps, tol**2 * scatters))  # flat directions hide
     stop = Stop.TIME_LIMIT if monitor.out_of_time() else Stop.PRECISION
     coefficients, intercepts = features.coefficients(trials), loss.intercepts(trials)
     solutions = []
