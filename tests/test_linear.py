@@ -302,11 +302,12 @@ def test_empty_columns_cost_only_their_place_in_coef(model):
     assert np.count_nonzero(coef) == np.count_nonzero(expected)
 
 
-@pytest.mark.parametrize("seed", [1, 3, 9, 11, 13])
-def test_few_distant_rows_with_weights_over_ten_decades_converge(seed):
+@pytest.mark.parametrize("model", [LinearSVC(loss="hinge"), LinearSVR(epsilon=0.1)], ids=str)
+@pytest.mark.parametrize("seed", [1, 2, 3, 9, 11, 13, 143])
+def test_few_distant_rows_with_weights_over_ten_decades_converge(model, seed):
     random = np.random.default_rng(seed)
     X = random.normal(size=(150, 70))[random.integers(0, 50, 150)] + 100
-    model = LinearSVC(C=100, loss="hinge", max_iter=400)
+    model = clone(model).set_params(C=100, max_iter=400)
     model.fit(X, np.arange(150) % 2, 10 ** random.uniform(-5, 5, 150))
     assert model.certificate_.duality_gap <= model.tol
 
@@ -322,3 +323,10 @@ def test_l1_does_not_crawl_on_a_stiff_pair_of_rows():
 def test_an_intercept_that_does_most_of_the_work_costs_no_rounds(model):
     X = normalize(sp.random_array((400, 5000), density=0.003, rng=0, format="csr"))
     assert model.fit(X, np.arange(400) % 8 == 0).n_iter_ == 1
+
+
+def test_l1_does_not_crawl_among_dependent_columns():
+    random = np.random.default_rng(0)
+    X = np.eye(8)[random.integers(8, size=(400, 14))].reshape(400, -1)  # each eight sum to 1
+    y = X @ random.normal(size=112) + 2 * random.normal(size=400) > 0
+    assert LinearSVC(penalty="l1", C=100, max_iter=8).fit(X, y).certificate_.converged

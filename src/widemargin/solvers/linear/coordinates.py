@@ -14,8 +14,16 @@ import numpy as np
 from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats
 from widemargin.solvers.linear import sweeps
-from widemargin.solvers.linear.newton import Judge
-from widemargin.solvers.linear.problems import POLISH, SMALL, Budget, Ending, Loss, Model, Point
+from widemargin.solvers.linear.problems import (
+    POLISH,
+    SMALL,
+    Budget,
+    Ending,
+    Judge,
+    Loss,
+    Model,
+    Point,
+)
 from widemargin.solvers.linear.systems import factor_cost
 from widemargin.solvers.outcome import Stop
 

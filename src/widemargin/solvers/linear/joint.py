@@ -20,11 +20,13 @@ from widemargin.solvers.linear.problems import (
     Budget,
     Disagreement,
     Ending,
+    Judge,
     Model,
     Offsets,
     Point,
     Verdict,
     hinge,
+    with_fallback,
 )
 from widemargin.solvers.linear.schedule import line_search_by
 from widemargin.solvers.linear.solve import CUSHION, gap_verdict, solve
@@ -57,26 +59,39 @@ def solve_jointly(
         return gap_verdict(model, point, _balanced(model, codes, point), measure, 1.0, budget)
 
     def search(model: Model, rows: StoredRows) -> Ending:
-        theta, own_judge = np.zeros((len(caps), len(model.ridge))), partial(judge, model)
-        point = model.point_at(cushioned, theta, np.zeros(caps.shape))
-        if not budget.has_rounds:
-            return Ending.at(point, own_judge(point), Stop.MAX_ITER)
-        stiffness = stiffness_of(rows, costs)
-        is_soft = coordinates.is_soft(stiffness, theta.size, _BAND)
-        if is_soft or coordinates.suits(rows, len(caps)) or coordinates.is_cheap(rows, stiffness):
-            is_live = np.ones((rows.n_rows, len(caps)), np.bool_)
-            fixed = rows.store, rows.index, rows.squared_norms(), codes, costs, is_live
-            passes = coordinates.Passes(partial(joint_passes, fixed), costs)
-            ending = coordinates.ascend(model, rows, cushioned, point, passes, own_judge, budget)
-            point = ending.point
-            point.theta[:] -= point.theta.mean(axis=0)  # rounding, which a far origin would magnify
-            if ending.stop != Stop.PRECISION:
-                return ending
-        newton = _JointNewton(model, cushioned, caps, budget)
-        return newton.run(point, first_smoothing(stiffness, theta.size, _BAND), own_judge)
+        steps = partial(_search, model, rows, cushioned, codes, costs, budget)
+        return with_fallback(steps, partial(judge, model))
 
     offsets = Offsets.single(rows.n_rows, intercept_scaling)
     return search_in_any_axes(rows, offsets, cushioned, search, judge, budget)
+
+
+def _search(
+    model: Model,
+    rows: StoredRows,
+    linear: Floats,
+    codes: Indices,
+    costs: Floats,
+    budget: Budget,
+    judge: Judge,
+) -> Ending:
+    n_classes, stiffness = len(linear), stiffness_of(rows, costs)
+    theta = np.zeros((n_classes, len(model.ridge)))
+    point = model.point_at(linear, theta, np.zeros(linear.shape))
+    if not budget.has_rounds:
+        return Ending.at(point, judge(point), Stop.MAX_ITER)
+    is_soft = coordinates.is_soft(stiffness, theta.size, _BAND)
+    if is_soft or coordinates.suits(rows, n_classes) or coordinates.is_cheap(rows, stiffness):
+        is_live = np.ones((rows.n_rows, n_classes), np.bool_)
+        fixed = rows.store, rows.index, rows.squared_norms(), codes, costs, is_live
+        passes = coordinates.Passes(partial(joint_passes, fixed), costs)
+        ending = coordinates.ascend(model, rows, linear, point, passes, judge, budget)
+        point = ending.point
+        point.theta[:] -= point.theta.mean(axis=0)  # rounding, which a far origin would magnify
+        if ending.stop != Stop.PRECISION:
+            return ending
+    newton = _JointNewton(model, linear, (linear > 0) * costs, budget)
+    return newton.run(point, first_smoothing(stiffness, theta.size, _BAND), judge)
 
 
 def _balanced(model: Model, codes: Indices, point: Point) -> Point:

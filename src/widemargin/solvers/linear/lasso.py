@@ -22,11 +22,13 @@ from widemargin.solvers.linear.problems import (
     SMALL,
     Budget,
     Ending,
+    Judge,
     Loss,
     Model,
     Offsets,
     Point,
     Verdict,
+    with_fallback,
 )
 from widemargin.solvers.linear.solve import size_of
 from widemargin.solvers.outcome import Stop, certify
@@ -44,15 +46,22 @@ def solve_lasso(
 ) -> Ending:
     """Minimise ‖w‖₁ + |b| / intercept_scaling + the loss."""
     lasso = _Lasso(rows, loss, intercept_scaling)
-    point = lasso.point_at(np.zeros(rows.n_columns + (intercept_scaling is not None)))
-    if _suits_descent(rows, loss.costs) and not budget.limit_met():
-        ending = lasso.descend(point, budget)
+    start = lasso.point_at(np.zeros(rows.n_columns + (intercept_scaling is not None)))
+    search = partial(_search, lasso, rows, loss.costs, start, budget)
+    return with_fallback(search, partial(lasso.assess, tol=budget.tol))
+
+
+def _search(
+    lasso: "_Lasso", rows: StoredRows, costs: Floats, point: Point, budget: Budget, judge: Judge
+) -> Ending:
+    if _suits_descent(rows, costs) and not budget.limit_met():
+        ending = lasso.descend(point, judge, budget)
         if ending.stop != Stop.PRECISION:
             return ending
         point = ending.point
     may_leave = np.arange(len(point.theta)) < rows.n_columns
     chosen = ~may_leave | (point.theta != 0)
-    verdict, smoothing, tol = lasso.assess(point, budget.tol), math.inf, math.inf
+    verdict, smoothing, tol = judge(point), math.inf, math.inf
     is_polishing, is_turned = rows.n_rows <= SMALL, False
     stop = None if budget.has_rounds else Stop.MAX_ITER
     while stop in (None, Stop.PRECISION) and (is_polishing or not verdict.certificate.converged):
@@ -73,7 +82,7 @@ def solve_lasso(
             break
         columns = np.flatnonzero(chosen)
         point, smoothing, stop = lasso.solve_on(columns, point, smoothing, tol, budget, is_turned)
-        verdict = lasso.assess(point, budget.tol)
+        verdict = judge(point)
     return Ending.at(point, verdict, stop or Stop.PRECISION)
 
 
@@ -106,7 +115,7 @@ class _Lasso:
         beta = np.minimum(np.maximum(gradient / loss.softness, loss.lower), loss.upper)
         return Point(theta, beta, gradient, design.transposed_times(beta))
 
-    def descend(self, point: Point, budget: Budget) -> Ending:
+    def descend(self, point: Point, judge: Judge, budget: Budget) -> Ending:
         """By coordinates, for as long as the gap falls. `Stop.PRECISION` hands over to Newton."""
         descent = Descent(self._rows, self._loss, self._prices, point.pull)
         is_small = self._rows.n_rows <= SMALL
@@ -115,7 +124,7 @@ class _Lasso:
         while idle < _PATIENCE:
             markup = descent.markup
             point = self.point_at(descent.round(point, level))
-            verdict = self.assess(point, budget.tol)
+            verdict = judge(point)
             certificate = verdict.certificate
             if is_small:
                 verdict = verdict._replace(residual_excess=certificate.kkt_violation / POLISH)

@@ -9,17 +9,14 @@ their β exactly at a bound.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 
 from widemargin.rows.operator import Rows
 from widemargin.runtime.arrays import Floats
-from widemargin.solvers.linear.problems import Budget, Ending, Model, Point, Verdict
+from widemargin.solvers.linear.problems import Budget, Ending, Judge, Model, Point
 from widemargin.solvers.linear.schedule import Review, Step, rounds_by, settle_by
 from widemargin.solvers.outcome import Stop
-
-Judge = Callable[[Point], Verdict]
 
 # If gain × ‖x‖² starts large, separable rows are found a few at a time. That matters once there are
 # more than a few unknowns, since as many rows may have to be found.

@@ -214,3 +214,20 @@ class Ending(NamedTuple):
         """A limit does not count if it only cut short the polishing."""
         is_excused = verdict.certificate.converged and stop != Stop.CEILING
         return cls(point, verdict, None if is_excused else stop)
+
+
+Judge = Callable[[Point], Verdict]
+
+
+def with_fallback(search: Callable[[Judge], Ending], judge: Judge) -> Ending:
+    """If rounding spoils the polishing of a point that had passed, return to that point."""
+    passed: Ending | None = None
+
+    def remembering(point: Point) -> Verdict:
+        nonlocal passed
+        if (verdict := judge(point)).certificate.converged:
+            passed = Ending(point, verdict, None)
+        return verdict
+
+    ending = search(remembering)
+    return passed if passed and ending.stop not in (None, Stop.CEILING) else ending

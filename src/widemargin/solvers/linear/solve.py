@@ -12,18 +12,20 @@ from widemargin.runtime.arrays import Floats
 from widemargin.solvers.linear import coordinates, sprint
 from widemargin.solvers.linear.axes import search_in_any_axes
 from widemargin.solvers.linear.boxed import BoxedNewton, balanced, disagreement
-from widemargin.solvers.linear.newton import Judge, first_smoothing, stiffness_of
+from widemargin.solvers.linear.newton import first_smoothing, stiffness_of
 from widemargin.solvers.linear.problems import (
     POLISH,
     SMALL,
     Budget,
     Disagreement,
     Ending,
+    Judge,
     Loss,
     Model,
     Offsets,
     Point,
     Verdict,
+    with_fallback,
 )
 from widemargin.solvers.outcome import Certificate, Stop, certify
 
@@ -104,6 +106,12 @@ def minimise(
     model: Model, rows: StoredRows, loss: Loss, start: Floats, judge: Judge, budget: Budget
 ) -> Ending:
     """Search from the dual point `start` until the judge is content."""
+    return with_fallback(partial(_search, model, rows, loss, start, budget), judge)
+
+
+def _search(
+    model: Model, rows: StoredRows, loss: Loss, start: Floats, budget: Budget, judge: Judge
+) -> Ending:
     softness = float(loss.softness[0] * loss.costs[0])
     band = 0.0 if softness else 2 * float(np.abs(loss.linear).sum()) / rows.n_rows or 1.0
     stiffness, order = stiffness_of(rows, loss.costs), len(model.ridge)

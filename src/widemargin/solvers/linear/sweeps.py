@@ -139,14 +139,15 @@ def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) 
     """Newton's step for the free variables, which ends the passes' slow approach to the optimum."""
     store, index, _, width, split, half, linear, lower, upper, softness = fixed
     _, _, theta, beta, centres, tally = changing
-    pliancy, memory, visit_cost = terms[0], terms[1], terms[2]
+    pliancy, memory, visit_cost, _, _, _, level = terms
     free, count = np.empty(_MOST_FREE + 1, np.intp), 0
     for place in places:
         free[count] = i = place + half * (beta[0, place + half] != 0)
         count += (lower[i] < beta[0, i]) & (beta[0, i] < upper[i])
         if count > _MOST_FREE:
             return
-    if count == 0 or tally[CREDIT] < count**2 * (visit_cost + count) / 8 + width:
+    # On the way to the last digits, the passes that a leap saves are many more.
+    if count == 0 or tally[CREDIT] < count**2 * (visit_cost + count) / (24 if level else 8) + width:
         return
 
     # The intercepts are as free to move as their penalty allows, up to a limit.
