@@ -10,6 +10,7 @@ from widemargin.runtime.jit import borrowing_helper
 from widemargin.tables.scanning import byte_at, lowest_bit
 
 PLUS, MINUS, POINT, ZERO, _E = b"+-.0e"
+NO_NUMBER = 255
 _EXACT_DIGITS, _EXACT_POWER = 15, 22
 _FULL = 10**17
 _ONES = 0x0101010101010101
@@ -42,40 +43,37 @@ def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @borrowing_helper
-def _rounded(mantissa: int, power: int) -> float:
+def rounded(mantissa: int, power: int) -> float:
     """mantissa × 10^power, correctly rounded, or infinity if that takes more than this."""
-    if mantissa >= _FULL or not -_REACH <= power <= _REACH:
-        return np.inf
+    index = np.uint64(_REACH + min(max(power, -_REACH), _REACH))
     # The product to about 100 bits settles the rounding, unless it is next to a tie.
-    high, scale = float(mantissa), _POWERS[_REACH + power]
+    high, scale = float(mantissa), _POWERS[index]
     product = high * scale
-    small_terms = high * _POWER_RESTS[_REACH + power] + (mantissa - int(high)) * scale
+    small_terms = high * _POWER_RESTS[index] + (mantissa - int(high)) * scale
     rest = _fma(high, scale, -product) + small_terms
     doubt = product * 2.0**-90
-    return product + rest if product + (rest - doubt) == product + (rest + doubt) else np.inf
+    is_settled = product + (rest - doubt) == product + (rest + doubt)
+    return product + rest if is_settled & (mantissa < _FULL) & (abs(power) <= _REACH) else np.inf
 
 
 @borrowing_helper
-def short_number(word: int, size: int) -> tuple[int, int, float]:
-    """As `number`, for the digits and mark in the first `size` bytes, with no branch or look-up.
+def eight_digits(word: int, size: int) -> tuple[int, int, int]:
+    """The digits in a word's first `size` bytes, their decimal mark, and how many follow that.
 
-    Returns the length of the whole part, the mark or 0, and the value. Anything else is NaN.
+    The mark is 0 if there is none, and NO_NUMBER if there is anything else. Nothing here branches.
     """
-    word = (word ^ ZERO * _ONES) << (-8 * size & 63)  # so that zeros go before it
+    word = (word ^ ZERO * _ONES) << (-8 * size & 63) if size > 0 else 0  # zeros go before it
     over_nine = ((word & 15 * _ONES) + 6 * _ONES | word) & ~(15 * _ONES)
     has_mark = over_nine != 0
     before = (over_nine >> 4) - has_mark
     n_before = (lowest_bit(over_nine) >> 3) & 7
-    mark = ((word >> 8 * n_before) & 255 ^ ZERO) * has_mark
+    mark = (word >> 8 * n_before) & 255 ^ ZERO
+    is_mark = (over_nine & (over_nine - 1) == 0) & (mark | 2 == POINT)  # or a comma
     word = word & ~(before << 8 | 255 * has_mark) | (word & before) << 8  # closes the mark's gap
     pairs = (10 * word + (word >> 8)) & 0x00FF00FF00FF00FF
     fours = (100 * pairs + (pairs >> 16)) & 0x0000FFFF0000FFFF
-    mantissa = np.int32(10_000 * (fours & 0xFFFF) + (fours >> 32))
-    power = (7 - n_before) * has_mark
-    scale = (10.0 if power & 1 else 1.0) * (1e2 if power & 2 else 1.0) * (1e4 if power & 4 else 1.0)
-    is_valid = (over_nine & (over_nine - 1) == 0) & (has_mark == (mark | 2 == POINT))  # or a comma
-    is_valid &= (size > has_mark) & (size <= 8)
-    return size - power - has_mark, mark, mantissa / scale if is_valid else np.nan
+    value = 10_000 * (fours & 0xFFFF) + (fours >> 32)
+    return value, (mark if is_mark else NO_NUMBER) * has_mark, (7 - n_before) * has_mark
 
 
 @borrowing_helper
@@ -102,7 +100,7 @@ def number(text: np.ndarray, start: int, other_mark: int) -> tuple[int, int, flo
     if n_digits <= _EXACT_DIGITS and -_EXACT_POWER <= power <= 0:
         value = mantissa / _POWERS[np.uint64(_REACH - power)]  # both exact, so rounded once
     else:
-        value = _rounded(mantissa, power)
+        value = rounded(mantissa, power)
         if value == np.inf:
             return point, at, value
     return point, at, value * (1.0 - 2.0 * (byte_at(text, start) == MINUS))

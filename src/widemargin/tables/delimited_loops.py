@@ -6,7 +6,7 @@ A field runs from just after one of the `edges` to the next, and is named by the
 import numpy as np
 
 from widemargin.runtime.jit import borrowing_helper, jit
-from widemargin.tables.decimals import MINUS, POINT, ZERO, is_sign, number, short_number
+from widemargin.tables.decimals import MINUS, POINT, ZERO, eight_digits, is_sign, number, rounded
 from widemargin.tables.scanning import (
     STRETCH,
     byte_at,
@@ -16,16 +16,19 @@ from widemargin.tables.scanning import (
     places_of,
     word_at,
 )
+from widemargin.tables.spelling_loops import NONE, sort_of_gap
 
 # What a column's cells have shown. A mark is sure where it cannot be setting off thousands.
 HAS_POINT, SURE_POINT, HAS_COMMA, SURE_COMMA, HAS_CODE, HAS_WORD, HAS_OPEN, HAS_GAP_WORD = (
     1 << bit for bit in range(8)
 )
 EDGES_AT_ONCE = 8
-BAND = 128  # rows whose text stays in the cache while their columns are read in turn
 
+_BAND = 128  # rows whose text stays in the cache while their columns are read in turn
+SCRATCH_SIZE = 7 * _BAND
+_START, _SIZE, _INITIAL, _WORD, _MANTISSA, _DECIMALS, _MARK = range(0, SCRATCH_SIZE, _BAND)
+_LONGEST_BARE = 24
 _LINE_FEED, _SPACE, _QUOTE, _COMMA = b'\n ",'
-_LONG_FIELD = 14  # bytes; below such a field, few will fit in a word
 
 
 @jit
@@ -93,17 +96,7 @@ def _signs_of(initial: int, size: int, n_whole: int, mark: int, value: float) ->
 
 
 @borrowing_helper
-def _is_among(text: np.ndarray, start: int, stop: int, words: np.ndarray) -> bool:
-    is_found = False
-    if stop - start < 8:
-        word = word_at(text, start) & ((1 << 8 * (stop - start)) - 1)
-        for index in range(len(words)):
-            is_found |= words[index] == word
-    return is_found
-
-
-@borrowing_helper
-def _read_short(
+def _read_bare(
     text: np.ndarray,
     edges: np.ndarray,
     firsts: np.ndarray,
@@ -111,31 +104,62 @@ def _read_short(
     values: np.ndarray,
     scratch: np.ndarray,
 ) -> int:
-    """Read the bare numbers that fit in a word, as most do, and leave NaN for the other cells."""
-    words, sizes = scratch[0], scratch[1]
+    """Read the cells of just a sign, digits and a mark, as most are, and leave NaN for the others.
+
+    The loops that compute are kept apart from those that look up, to run on several rows at once.
+    """
     for row in range(len(firsts)):
         field = np.uint64(firsts[row] + column)
-        start = edges[field] + 1
-        sign = byte_at(text, start)
-        words[row] = word_at(text, start + is_sign(sign))
-        sizes[row] = edges[field + np.uint64(1)] - start - is_sign(sign)
-        values[row] = 1 - 2 * (sign == MINUS)
+        start, stop = edges[field] + 1, edges[field + np.uint64(1)]
+        scratch[_START + row], scratch[_SIZE + row] = start, stop - start
+        scratch[_INITIAL + row] = word_at(text, start)
+    longest = 0
+    for row in range(len(firsts)):
+        sign = scratch[_INITIAL + row] & 255
+        scratch[_START + row] += is_sign(sign)
+        scratch[_SIZE + row] -= is_sign(sign)
+        scratch[_INITIAL + row] = scratch[_INITIAL + row] >> 8 * is_sign(sign) & 255
+        scratch[_MANTISSA + row] = scratch[_DECIMALS + row] = scratch[_MARK + row] = 0
+        values[row], longest = 1 - 2 * (sign == MINUS), max(longest, scratch[_SIZE + row])
+    unit = 1
+    for n_later in range(0, min(longest, _LONGEST_BARE), 8):  # a word at a time, from the end
+        for row in range(len(firsts)):
+            scratch[_WORD + row] = scratch[_START + row] + max(
+                scratch[_SIZE + row] - n_later - 8, 0
+            )
+        for row in range(len(firsts)):
+            scratch[_WORD + row] = word_at(text, scratch[_WORD + row])
+        most, tenth = 10**18 // unit, unit // 10  # too much to round, but no overflow
+        for row in range(len(firsts)):
+            size = min(scratch[_SIZE + row] - n_later, 8)
+            part, mark, n_decimals = eight_digits(scratch[_WORD + row], size)
+            scratch[_MANTISSA + row] += min(part, most) * (tenth if scratch[_MARK + row] else unit)
+            scratch[_DECIMALS + row] += (n_decimals + n_later) * (mark != 0)
+            scratch[_MARK + row] += mark
+        unit *= 10**8
     seen = 0
-    for row in range(len(firsts)):  # apart from the look-ups, this runs on several rows at once
-        n_whole, mark, value = short_number(words[row], sizes[row])
-        seen |= _signs_of(words[row] & 255, sizes[row], n_whole, mark, value) * (value == value)
-        values[row] *= value
+    for row in range(len(firsts)):
+        size, mark, n_decimals = (
+            scratch[_SIZE + row],
+            scratch[_MARK + row],
+            scratch[_DECIMALS + row],
+        )
+        is_valid = (mark <= POINT) & (size > (mark != 0)) & (size <= _LONGEST_BARE)
+        value = rounded(scratch[_MANTISSA + row], -n_decimals)
+        n_whole = size - n_decimals - (mark != 0)
+        seen |= _signs_of(scratch[_INITIAL + row], size, n_whole, mark, value) * is_valid
+        values[row] *= value if is_valid else np.nan
     return seen
 
 
 @borrowing_helper
-def _read_any(text: np.ndarray, start: int, stop: int, gap_words: np.ndarray) -> tuple[float, int]:
+def _read_any(text: np.ndarray, start: int, stop: int, gaps: np.ndarray) -> tuple[float, int]:
     """A cell's value and signs."""
     if stop <= start:
         return np.nan, 0
     point, end, value = number(text, start, POINT if byte_at(text, stop) == _COMMA else _COMMA)
     if end != stop or np.isnan(value):
-        return np.nan, HAS_GAP_WORD if _is_among(text, start, stop, gap_words) else HAS_WORD
+        return np.nan, HAS_GAP_WORD if sort_of_gap(text, start, stop, gaps) & ~NONE else HAS_WORD
     first = start + is_sign(byte_at(text, start))
     initial, mark = byte_at(text, first), byte_at(text, point)
     return value, _signs_of(initial, end - first, point - first, mark, value)
@@ -146,29 +170,23 @@ def read_numbers(
     text: np.ndarray,
     edges: np.ndarray,
     firsts: np.ndarray,
-    gap_words: np.ndarray,
+    gaps: np.ndarray,
     values: np.ndarray,
     signs: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Fill in each column's signs, and its `values` up to its first word, with NaN for gaps.
-
-    `scratch` has two rows of `BAND` integers.
-    """
-    for band in range(0, len(firsts), BAND):
-        some = firsts[band : band + BAND]
+    """Fill in each column's signs, and its `values` up to its first word, with NaN for gaps."""
+    for band in range(0, len(firsts), _BAND):
+        some = firsts[band : band + _BAND]
         for column in range(len(values)):
             if signs[column] & HAS_WORD:
                 continue
             cells = values[column][band:]
-            is_long = edges[some[0] + column + 1] - edges[some[0] + column] > _LONG_FIELD
-            if not is_long:
-                signs[column] |= _read_short(text, edges, some, column, cells, scratch)
-            seen = signs[column]
+            seen = signs[column] | _read_bare(text, edges, some, column, cells, scratch)
             for row in range(len(some)):
-                if (is_long or np.isnan(cells[row])) and not seen & HAS_WORD:
+                if np.isnan(cells[row]) and not seen & HAS_WORD:
                     start, stop = _content(text, edges, some[row] + column)
-                    cells[row], shown = _read_any(text, start, stop, gap_words)
+                    cells[row], shown = _read_any(text, start, stop, gaps)
                     seen |= shown
             signs[column] = seen
 

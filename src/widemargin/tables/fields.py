@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from widemargin.tables import delimited_loops as loops
 from widemargin.tables.columns import Column, Plain
 from widemargin.tables.grid import Cells
-from widemargin.tables.numbers import MARKS, NONE, NUMBER_GAPS
+from widemargin.tables.numbers import MARKS
 from widemargin.tables.records import Records, pooled
+from widemargin.tables.spellings import GAP_TABLE
 
-_GAP_WORDS = np.array([word.encode() for word in NUMBER_GAPS - NONE - {""}], "S8").view(np.int64)
 _POINT_SIGNS = loops.HAS_POINT | loops.SURE_POINT
 _COMMA_SIGNS = loops.HAS_COMMA | loops.SURE_COMMA
 _PROSE_BYTES = 32  # a field, on average
@@ -26,8 +26,8 @@ def split(records: Records, width: int) -> Cells:
         firsts, lines = firsts[is_filled], lines[is_filled]
     values = pooled(width * len(lines), np.float64).reshape(width, len(lines))
     signs = np.zeros(width, np.int64)
-    scratch = np.empty((2, loops.BAND), np.int64)
-    loops.read_numbers(records.text, records.edges, firsts, _GAP_WORDS, values, signs, scratch)
+    scratch = np.empty(loops.SCRATCH_SIZE, np.int64)
+    loops.read_numbers(records.text, records.edges, firsts, GAP_TABLE, values, signs, scratch)
     plains = [
         _plain(records, firsts, index, values[index], sign)
         for index, sign in enumerate(signs.tolist())

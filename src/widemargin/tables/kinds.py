@@ -13,10 +13,12 @@ from widemargin.tables.columns import Column
 from widemargin.tables.data import DataError, Kind, Notation, shown
 from widemargin.tables.grid import Grid
 from widemargin.tables.layout import name_key
-from widemargin.tables.numbers import MARKS, NONE, NUMBER_GAPS, TEXT_GAPS, UNIT, flags
+from widemargin.tables.numbers import MARKS, NUMBER_GAPS, UNIT, flags
 from widemargin.tables.source import Source
+from widemargin.tables.spelling_loops import EMPTY, GAP_WORD, LEVEL, NA, NONE, NUMERAL, WORD
 from widemargin.tables.spellings import Spellings
 
+_GAPS = {"NA": NA, "gap word": NA | GAP_WORD, "none": NONE, "level": NONE | LEVEL}
 _FEW = 10  # distinct numbers; up to here they may be levels, such as 1, 2, 3 and "4+"
 _CODE = r"^[-+]?(0\d+|\d{17,}|9\d{15})$"  # padded with zeros, or too long for float64
 _PLACE_CODE = re.compile("[A-Z]{2}|EMEA|APAC|LATAM")  # among these, NA is Namibia or North America
@@ -56,17 +58,27 @@ class Evidence:
             self._add_plain(lines, *column.plain)
             return
         spellings = column.spellings
-        self.is_empty &= bool(spellings.is_gap("verbatim").all())
+        self.is_empty &= spellings.seen == EMPTY
+        if len(self._categories) <= _MOST_CATEGORIES:
+            self._categories.update(spellings.distinct[: 2 * _MOST_CATEGORIES].to_pylist())
 
         def first(is_sort: np.ndarray) -> Cell:
             row = int(spellings.by_row(is_sort).argmax())
-            return Cell(int(lines[row]), spellings.text_at(row))
+            return Cell(lines.item(row), spellings.text_at(row))
 
-        sorts = self._sorts_of_text(spellings)
+        sorts = {name: spellings.are(gaps) for name, gaps in _GAPS.items() if spellings.seen & gaps}
         if wants_numbers:
-            sorts |= self._sorts_of_number(spellings, first)
+            sorts["word"] = is_word = spellings.are(WORD | NUMERAL)
+            if spellings.seen & NUMERAL:
+                readings = [spellings.numbers(mark) for mark in self._marks]
+                is_word &= np.isnan(readings[0]) & np.isnan(readings[-1])
+                sorts |= self._add_numerals(spellings, readings, first)
+            self._n_words += spellings.count(is_word)
+            if len(self._some_words) <= 2:
+                some = spellings.distinct.take(is_word.nonzero()[0][:_SAMPLE])
+                self._some_words.update(some.to_pylist())
         for sort, is_sort in sorts.items():
-            if sort not in self._first and is_sort.any():
+            if sort not in self._first and np.count_nonzero(is_sort):
                 self._first[sort] = first(is_sort)
 
     def _add_plain(self, lines: np.ndarray, marks: str, values: np.ndarray) -> None:
@@ -89,32 +101,14 @@ class Evidence:
             if abs(values.item(row)) > least:
                 self._units[""] = Cell(lines.item(row), f"{values.item(row):g}")
 
-    def _sorts_of_text(self, spellings: Spellings) -> dict[str, np.ndarray]:
-        if len(self._categories) <= _MOST_CATEGORIES:
-            self._categories.update(spellings.distinct[: 2 * _MOST_CATEGORIES].to_pylist())
-        return {"NA": spellings.is_among({"NA"}), "gap word": spellings.is_among(TEXT_GAPS)}
-
-    def _sorts_of_number(
-        self, spellings: Spellings, first: Callable[[np.ndarray], Cell]
+    def _add_numerals(
+        self, spellings: Spellings, readings: list[np.ndarray], first: Callable[[np.ndarray], Cell]
     ) -> dict[str, np.ndarray]:
-        texts = spellings.distinct
-        is_gap, is_number = spellings.is_gap("number"), np.zeros(len(texts), bool)
-        if len(spellings.non_words):
-            readings = [spellings.numbers(mark) for mark in self._marks]
-            values = np.fmax(readings[0], readings[-1])
-            is_number = ~np.isnan(values)
-        is_word = ~is_number & ~is_gap
+        """Given their values under each mark. Returns which texts are of each sort."""
+        texts, values = spellings.distinct, np.fmax(readings[0], readings[-1])
+        if not (is_number := ~np.isnan(values)).any():
+            return {}
         self._n_numbers += spellings.count(is_number)
-        self._n_words += spellings.count(is_word)
-        if len(self._some_words) < 2:
-            self._some_words.update(texts.take(np.flatnonzero(is_word)[:_SAMPLE]).to_pylist())
-        sorts = {
-            "word": is_word,
-            "level": is_gap & ~spellings.is_gap("text"),
-            "none": spellings.is_among(NONE),
-        }
-        if not is_number.any():
-            return sorts
         if len(self._some_numbers) <= _FEW:
             self._some_numbers.update(values[is_number][:_SAMPLE].tolist())
         units = numbers.units(texts)
@@ -122,9 +116,8 @@ class Evidence:
         for unit in pc.unique(units.filter(is_amount)).to_pylist():
             self._units.setdefault(unit, first(is_amount & flags(pc.equal(units, unit))))
         is_shared = ~np.isnan(readings[0]) & ~np.isnan(readings[-1])
-        for mark, reading in zip(self._marks, readings, strict=True):
-            sorts[mark] = ~np.isnan(reading) & ~is_shared
-        return sorts | {
+        by_mark = zip(self._marks, readings, strict=True)
+        return {mark: ~np.isnan(reading) & ~is_shared for mark, reading in by_mark} | {
             "ambiguous": is_shared & (readings[0] != readings[-1]),
             "infinite": np.isinf(values) | flags(pc.match_substring_regex(texts, _INFINITY)),
             "code": flags(pc.match_substring_regex(texts, _CODE)),

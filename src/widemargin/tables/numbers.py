@@ -13,8 +13,8 @@ TEXT_GAPS = frozenset(
 )
 # Among words these may well be categories, but not among numbers.
 NUMBER_GAPS = TEXT_GAPS | {"", "?", "-", "--", "–", "—", ".", "..", "-nan", "NAN", "Null", "N/a"}
-NONE = frozenset({"None", "none", "NONE"})  # these could also mean 0
-NUMBER_GAPS |= NONE | {"na", "n.a.", "N.A.", "missing", "Missing", "MISSING"}
+NONES = frozenset({"None", "none", "NONE"})  # these could also mean 0
+NUMBER_GAPS |= NONES | {"na", "n.a.", "N.A.", "missing", "Missing", "MISSING"}
 
 _UNITS = "$€£¥₹%"
 UNIT = (

@@ -55,7 +55,6 @@ def grid(source: Source, options: Options) -> Grid:
             partition = _partition(source, path)
             with _opened(path, label) as file:
                 for batch in filter(len, file.iter_batches(_batch_rows(file.metadata))):
-                    batch.validate(full=True)
                     arrays = {key: pa.repeat(value, len(batch)) for key, value in partition.items()}
                     arrays |= zip(batch.schema.names, batch.columns, strict=True)
                     yield line, [arrays[name] for name in names]
@@ -151,7 +150,7 @@ def _column(array: pa.Array) -> Column:
         array = array.dictionary_decode()
     is_integer = pa.types.is_integer(array.type)
     if is_integer or pa.types.is_floating(array.type):
-        values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        values = array.to_numpy(zero_copy_only=False).astype(float, copy=False)
         if not (np.abs(values) >= _EXACT_INTEGERS if is_integer else np.isinf(values)).any():
             return Column(partial(array.cast, pa.large_string()), Plain(MARKS, values))
     return Column.of(_texts(array))
@@ -159,6 +158,9 @@ def _column(array: pa.Array) -> Column:
 
 def _texts(array: pa.Array) -> pa.Array:
     stored = array.type
+    if stored == pa.large_string():
+        return array
+    array.validate(full=stored != pa.string())  # `Spellings` validates text, where it is not ASCII
     if pa.types.is_boolean(stored):
         array = pc.if_else(array, "True", "False")
     elif isinstance(stored, pa.BaseExtensionType) or pa.types.is_duration(stored):

@@ -2,22 +2,35 @@
 
 import re
 import unicodedata
-from collections.abc import Set
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from widemargin.tables import numbers
+from widemargin.tables import spelling_loops as loops
 from widemargin.tables.data import Kind
 from widemargin.tables.layout import BLANKS
-from widemargin.tables.numbers import NUMBER_GAPS, TEXT_GAPS
 
-_GAPS = {"number": NUMBER_GAPS, "text": TEXT_GAPS | {""}, "verbatim": frozenset({""})}
-_GAP_WORDS = pa.array(sorted(NUMBER_GAPS), pa.large_string())
-_LONGEST_GAP = max(len(word.encode()) for word in NUMBER_GAPS)
-_SAMPLE = 1000
-_ASCII_BLANKS = "".join(filter(str.isascii, BLANKS))
+_SORTS_OF_GAPS = {
+    **dict.fromkeys(numbers.NUMBER_GAPS, loops.LEVEL),
+    **dict.fromkeys(numbers.NONES, loops.NONE),
+    **dict.fromkeys(numbers.TEXT_GAPS, loops.GAP_WORD),
+    "NA": loops.NA,
+    "": loops.EMPTY,
+}
+GAP_TABLE = np.array(
+    [
+        [int.from_bytes(gap.encode(), "little") for gap in _SORTS_OF_GAPS],
+        [*_SORTS_OF_GAPS.values()],
+    ],
+    np.int64,
+)
+_GAPS = {
+    "verbatim": loops.EMPTY,
+    "text": loops.EMPTY | loops.NA | loops.GAP_WORD,
+    "number": loops.EMPTY | loops.NA | loops.GAP_WORD | loops.NONE | loops.LEVEL,
+}
 _FULL_WIDTH_NUMBER = re.compile(r"[-+.,\d＋－．，]+")
 
 
@@ -26,26 +39,19 @@ class Spellings:
 
     def __init__(self, texts: pa.Array) -> None:
         texts = texts.fill_null("") if texts.null_count else texts
-        self._codes: np.ndarray | None = None
-        distinct = texts
-        if len(texts) < _SAMPLE or len(texts[:_SAMPLE].unique()) < 0.9 * _SAMPLE:
-            encoded = texts.dictionary_encode()
-            distinct, self._codes = encoded.dictionary, encoded.indices.to_numpy()
-        self.distinct = _tidied(distinct)
+        self.distinct, self._codes = _encoded(texts)
         """The texts without stray spaces. Where repeats are rare, they stay."""
-        self._tidy_rows = texts if self.distinct is distinct else None
+        self._sorts = np.empty(len(self.distinct), np.uint8)
+        self.seen = self._classify()
+        """All the sorts that occur."""
+        self._tidy_rows = texts
+        if self.seen & (loops.PADDED | loops.FOREIGN):
+            self.distinct, self._tidy_rows = _tidied(self.distinct, self.seen), None
+            self.seen = self._classify()
         self._numbers: dict[str, np.ndarray] = {}
 
-        offsets, data = _buffers(self.distinct)
-        self._gaps: dict[str, np.ndarray] = {}
-        if len(short := np.flatnonzero(offsets[1:] - offsets[:-1] <= _LONGEST_GAP)):
-            which = pc.index_in(self.distinct.take(short), _GAP_WORDS)
-            for index in set(which.unique().to_pylist()) - {None}:
-                is_word = which.to_numpy(zero_copy_only=False) == index
-                self._gaps[_GAP_WORDS[index].as_py()] = short[is_word]
-        # No number starts with a letter, and this test is far quicker than their pattern.
-        initials = data.take(offsets[:-1], mode="clip") if len(data) else data
-        self.non_words = np.flatnonzero(initials.view(np.int8) < ord("A"))  # or beyond ASCII
+    def _classify(self) -> int:
+        return loops.classify(*_buffers(self.distinct), GAP_TABLE, self._sorts)
 
     def by_row(self, values: np.ndarray) -> np.ndarray:
         """From a value for each of `distinct` to one for each row."""
@@ -59,49 +65,52 @@ class Spellings:
         return int(n_marked and np.count_nonzero(self.by_row(mask)))
 
     def text_at(self, row: int) -> str:
-        return str(self.distinct[row if self._codes is None else self._codes[row]].as_py())
+        return str(self.distinct[row if self._codes is None else self._codes.item(row)].as_py())
 
-    def is_among(self, gap_words: Set[str]) -> np.ndarray:
-        mask = np.zeros(len(self.distinct), bool)
-        for word in self._gaps.keys() & gap_words:
-            mask[self._gaps[word]] = True
-        return mask
-
-    def is_gap(self, kind: Kind) -> np.ndarray:
-        return self.is_among(_GAPS[kind])
+    def are(self, sorts: int) -> np.ndarray:
+        return (self._sorts & sorts).astype(bool)
 
     def numbers(self, mark: str) -> np.ndarray:
         if mark not in self._numbers:
             values = np.full(len(self.distinct), np.nan)
-            if len(places := self.non_words):
-                values[places] = numbers.parse(self.distinct.take(places), mark)
+            if self.seen & loops.NUMERAL:
+                is_numeral = self.are(loops.NUMERAL)
+                values[is_numeral] = numbers.parse(self.distinct.filter(is_numeral), mark)
             self._numbers[mark] = values
         return self._numbers[mark]
 
     def as_text(self, kind: Kind) -> pa.Array:
         """For each row. Null for what is a gap in a column of this kind."""
         texts = self.distinct
-        if (is_gap := self.is_gap(kind)).any():
-            texts = pc.if_else(is_gap, pa.scalar(None, texts.type), texts)
+        if self.seen & _GAPS[kind]:
+            texts = pc.if_else(self.are(_GAPS[kind]), pa.scalar(None, texts.type), texts)
         elif self._tidy_rows is not None:
             return self._tidy_rows
         return texts if self._codes is None else texts.take(self._codes)
 
 
 def _buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Where each text starts, and their bytes."""
+    """Where each text starts, and their bytes. Always read-only, so that the loops compile once."""
     _, offsets, data = texts.buffers()
     starts = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
-    return starts, np.frombuffer(data or b"", np.uint8, starts[-1])
+    joined = np.frombuffer(data or b"", np.uint8, starts.item(-1))
+    starts.setflags(write=False)
+    joined.setflags(write=False)
+    return starts, joined
 
 
-def _tidied(texts: pa.Array) -> pa.Array:
-    """The very same array, if it is plain to see that there is nothing to do."""
-    offsets, data = _buffers(texts)
-    if data.max(initial=0) < 128:
-        ends = (data.take(at, mode="clip") for at in (offsets[:-1], offsets[1:] - 1))
-        is_trim = not len(data) or min(each.min() for each in ends) > ord(" ")
-        return texts if is_trim else pc.ascii_trim(texts, _ASCII_BLANKS)
+def _encoded(texts: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
+    """The distinct texts and each row's place among them, unless repeats are rare."""
+    codes, firsts = np.empty(len(texts), np.int32), np.empty(len(texts), np.int32)
+    slots = np.zeros(1 << (3 * len(texts) // 2).bit_length(), np.int32)
+    n_distinct = loops.encode(*_buffers(texts), slots, codes, firsts)
+    return (texts.take(firsts[:n_distinct]), codes) if n_distinct else (texts, None)
+
+
+def _tidied(texts: pa.Array, seen: int) -> pa.Array:
+    if not seen & loops.FOREIGN:
+        return pc.utf8_trim(texts, BLANKS)
+    texts.validate(full=True)  # a damaged Parquet file may hold any bytes
     texts = pc.utf8_trim(texts, BLANKS)
     is_foreign = pc.invert(pc.string_is_ascii(texts))
     normal = [_normalised(text) for text in texts.filter(is_foreign).to_pylist()]

@@ -1,0 +1,101 @@
+"""Compiled passes over the buffers of an Arrow array of texts, which need no padding."""
+
+import numpy as np
+
+from widemargin.runtime.jit import borrowing_helper, jit
+from widemargin.tables.scanning import byte_at, word_at
+
+# Each text is of one sort. A level is a gap only among numbers, and a numeral may be a number.
+EMPTY, NA, GAP_WORD, NONE, LEVEL, NUMERAL, WORD = (1 << bit for bit in range(7))
+# And any of them may have blanks at an end, or letters beyond ASCII.
+PADDED, FOREIGN = 1 << 7, 1 << 8
+
+_TRIAL_ROWS = 1000
+_SPACE, _FIRST_LETTER = b" A"
+_MIXER = 0x5851F42D4C957F2D
+
+
+@borrowing_helper
+def _word(data: np.ndarray, at: int, stop: int) -> int:
+    """Up to eight of the bytes from `at` to `stop`."""
+    if at + 8 <= len(data):
+        return word_at(data, at) & (-1 if stop - at >= 8 else (1 << 8 * (stop - at)) - 1)
+    word = 0
+    for index in range(at, stop):
+        word |= byte_at(data, index) << 8 * (index - at)
+    return word
+
+
+@borrowing_helper
+def sort_of_gap(data: np.ndarray, start: int, stop: int, gaps: np.ndarray) -> int:
+    """Or 0 if it is none. `gaps` has their words, of under eight bytes, above their sorts."""
+    sort = 0
+    if stop - start < 8:
+        word = _word(data, start, stop)
+        for index in range(gaps.shape[1]):
+            sort |= gaps[1, index] * (gaps[0, index] == word)
+    return sort
+
+
+@jit
+def classify(offsets: np.ndarray, data: np.ndarray, gaps: np.ndarray, sorts: np.ndarray) -> int:
+    """Fill in each text's sort. Returns all that occur, with PADDED and FOREIGN if they do."""
+    bits = np.uint8(0)
+    for at in range(np.uint64(offsets[0]), np.uint64(len(data))):
+        bits = np.uint8(bits | data[at])
+    seen = FOREIGN * (bits > 127)
+    for index in range(len(sorts)):
+        start, stop = offsets[index], offsets[index + 1]
+        sort = sort_of_gap(data, start, stop, gaps)
+        if start < stop:
+            initial = byte_at(data, start)
+            seen |= PADDED * (min(initial, byte_at(data, stop - 1)) <= _SPACE)
+            sort = sort or (WORD if _FIRST_LETTER <= initial <= 127 else NUMERAL)
+        sorts[index] = sort
+        seen |= sort
+    return seen
+
+
+@borrowing_helper
+def _hash(data: np.ndarray, start: int, stop: int) -> int:
+    mixed = 0
+    while start < stop:
+        mixed = (mixed ^ _word(data, start, stop)) * _MIXER
+        mixed, start = mixed ^ mixed >> 32, start + 8
+    return mixed * _MIXER >> 32
+
+
+@borrowing_helper
+def _is_same(data: np.ndarray, start: int, stop: int, other: int, other_stop: int) -> bool:
+    if stop - start != other_stop - other:
+        return False
+    while start < stop and _word(data, start, stop) == _word(data, other, other_stop):
+        start, other = start + 8, other + 8
+    return start >= stop
+
+
+@jit
+def encode(
+    offsets: np.ndarray, data: np.ndarray, slots: np.ndarray, codes: np.ndarray, firsts: np.ndarray
+) -> int:
+    """Number the distinct texts, and fill in the first row of each.
+
+    Returns how many there are, or 0 if repeats are rare in the first rows. `slots` is a hash table
+    of zeros, whose size is a power of two above the number of rows.
+    """
+    n_distinct, n_trial, last_slot = 0, min(len(codes), _TRIAL_ROWS), len(slots) - 1
+    for row in range(len(codes)):
+        start, stop = offsets[row], offsets[row + 1]
+        slot = _hash(data, start, stop) & last_slot
+        while True:
+            if not slots[slot]:
+                firsts[n_distinct] = row
+                slots[slot] = n_distinct = n_distinct + 1
+            codes[row] = code = slots[slot] - 1
+            first = firsts[code]
+            if _is_same(data, start, stop, offsets[first], offsets[first + 1]):
+                break
+            slot = (slot + 1) & last_slot
+        if row + 1 == n_trial and n_distinct >= 0.9 * n_trial:
+            return 0
+    return n_distinct
