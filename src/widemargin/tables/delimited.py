@@ -18,7 +18,7 @@ from widemargin.tables.numbers import is_number
 from widemargin.tables.records import Records, record_blocks
 from widemargin.tables.scanning import Text, padded
 from widemargin.tables.source import Source
-from widemargin.tables.streams import map_ahead, with_last
+from widemargin.tables.streams import map_ahead
 from widemargin.tables.text import line_blocks
 
 _DELIMITERS = "\t;|,"  # the first wins a tie, as commas also come in numbers and prose
@@ -28,7 +28,7 @@ _COLUMNS_A_BLOCK, _MOST_BLOCKS = 150, 16  # each column of a block has a fixed c
 _LEAST_RECORDS = 8
 _MOST_SAMPLE_LINES = 20_000
 
-_Blocks = Iterator[tuple[int, Text]]
+_Blocks = Iterator[tuple[tuple[int, Text], bool]]
 _Body = Iterator[tuple[int, list[Text], bool]]
 
 
@@ -65,7 +65,7 @@ def _sample(blocks: _Blocks) -> tuple[bytes, _Blocks]:
     size = n_records = n_quotes = 0
     for block in blocks:
         seen.append(block)
-        for match in re.finditer(rb".*\n", block[1].data):
+        for match in re.finditer(rb".*\n", block[0][1].data):
             lines.append(line := match[0])
             size, n_quotes = size + len(line), n_quotes + line.count(b'"')
             n_records += n_quotes % 2 == 0 and bool(line.strip(b" \t\n,;"))
@@ -132,8 +132,7 @@ def _delimiter_of(source: Source, sample: bytes) -> str:
 def _chunks(
     source: Source, body: _Body, options: Options, delimiter: str, layout: Layout
 ) -> Iterator[Cells]:
-    def parse(block: tuple[Records, bool]) -> Cells:
-        records, is_last = block
+    def parse(records: Records, is_last: bool) -> Cells:
         if is_last:
             records = _without_footer(source, records, layout)
         width = len(layout.names)
@@ -156,7 +155,7 @@ def _body(blocks: _Blocks, layout: Layout) -> _Body:
     held: list[Text] = []
     first_line = layout.first_line
     n_joined = min(1 + len(layout.names) // _COLUMNS_A_BLOCK, _MOST_BLOCKS)
-    for (line, block), is_last in with_last(blocks):
+    for (line, block), is_last in blocks:
         if line < layout.first_line:
             above = islice(re.finditer(rb"\n", block.data), first_line - line)
             line, block = first_line, block[max(feed.end() for feed in above) :]

@@ -192,6 +192,15 @@ def read_numbers(
 
 
 @jit
+def extent(edges: np.ndarray, fields: np.ndarray) -> int:
+    """The bytes that these fields take, with their quotes and delimiters."""
+    size = 0
+    for index in range(len(fields)):
+        size += edges[np.uint64(fields[index] + 1)] - edges[np.uint64(fields[index])]
+    return size
+
+
+@jit
 def gather(
     text: np.ndarray, edges: np.ndarray, fields: np.ndarray, offsets: np.ndarray, out: np.ndarray
 ) -> None:

@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -82,7 +81,7 @@ def _sheet(source: Source, wanted: str | int | None) -> tuple[str, int, list[lis
     path = source.unpacked_path()
     try:
         _check_size(source, path)
-        with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
+        with open(path, "rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
             visible = [
                 sheet.name
                 for sheet in workbook.sheets_metadata
@@ -129,7 +128,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(map(shown, names[:10])) + (", ..." if len(names) > 10 else "")
 
 
-def _check_size(source: Source, path: Path) -> None:
+def _check_size(source: Source, path: str) -> None:
     """Calamine allocates the whole rectangle around a sheet's cells, and aborts if it cannot."""
     if not zipfile.is_zipfile(path):
         return

@@ -116,7 +116,7 @@ def parse_libsvm(
 
 def _blocks(source: Source, options: Options) -> Iterator[_Block]:
     texts = line_blocks(source, options.get("encoding"))
-    parsed = map_ahead(lambda text: _parse(source, *text), texts)
+    parsed = map_ahead(lambda text, _: _parse(source, *text), texts)
     return (block for block in parsed if len(block.lines))
 
 

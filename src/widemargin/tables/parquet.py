@@ -19,8 +19,8 @@ from widemargin.tables.columns import Column, Plain
 from widemargin.tables.data import DataError, Options, shown
 from widemargin.tables.grid import Cells, Grid
 from widemargin.tables.numbers import MARKS
-from widemargin.tables.source import Source
-from widemargin.tables.streams import map_ahead
+from widemargin.tables.source import Source, by_numbers
+from widemargin.tables.streams import map_ahead, with_last
 
 _BATCH_BYTES = 2**25
 _MOST_ROWS = 2**16
@@ -29,8 +29,8 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 def grid(source: Source, options: Options) -> Grid:
-    paths = _parts(source) if source.is_folder() else [source.unpacked_path()]
-    labels = [str(path) for path in paths] if source.is_folder() else [source.name]
+    paths = _parts(source) if source.is_folder else [source.unpacked_path()]
+    labels = paths if source.is_folder else [source.name]
     names: list[str] = []
     counts = []
     for path, label in zip(paths, labels, strict=True):
@@ -60,20 +60,20 @@ def grid(source: Source, options: Options) -> Grid:
                     yield line, [arrays[name] for name in names]
                     line += len(batch)
 
-    def cells(batch: tuple[int, list[pa.Array]]) -> Cells:
+    def cells(batch: tuple[int, list[pa.Array]], _: bool) -> Cells:
         line, arrays = batch
         with _blamed(labels[bisect_left(starts, line) - 1]):
             columns = list(map(_column, arrays))
         return Cells(columns, line + np.arange(len(arrays[0])), sum(each.nbytes for each in arrays))
 
     def chunks() -> Iterator[Cells]:
-        return map_ahead(cells, batches())
+        return map_ahead(cells, with_last(batches()))
 
     return Grid([name.strip() for name in names], chunks, place, is_sheet=False)
 
 
 @contextmanager
-def _opened(path: Path, label: str) -> Iterator["pa.parquet.ParquetFile"]:
+def _opened(path: str, label: str) -> Iterator["pa.parquet.ParquetFile"]:
     from pyarrow.parquet import ParquetFile
 
     # Arrow's threads read their own kind of file without the GIL.
@@ -99,27 +99,22 @@ def _batch_rows(metadata: "pa.parquet.FileMetaData") -> int:
     return max(1, min(_MOST_ROWS, _BATCH_BYTES // row_bytes))
 
 
-def _parts(source: Source) -> list[Path]:
+def _parts(source: Source) -> list[str]:
     """In the order of their numbers, without the hidden files and markers such as _SUCCESS."""
-
-    def order(path: Path) -> list[str | int]:
-        pieces = re.split(r"([0-9]+)", str(path))
-        return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
-
     paths = [
         path
-        for path in source.path.rglob("*")
+        for path in Path(source.path).rglob("*")
         if path.is_file()
         and not any(part.startswith((".", "_")) for part in path.relative_to(source.path).parts)
     ]
     if not any(path.suffix.lower() in (".parquet", ".parq", ".pq", "") for path in paths):
         raise DataError(source.name, "this is a folder with no Parquet parts; name a file in it")
-    return sorted(paths, key=order)
+    return sorted(map(str, paths), key=by_numbers)
 
 
-def _partition(source: Source, path: Path) -> dict[str, pa.Scalar]:
+def _partition(source: Source, path: str) -> dict[str, pa.Scalar]:
     """The values in folder names such as year=2024."""
-    folders = path.relative_to(source.path).parts[:-1] if source.is_folder() else ()
+    folders = Path(path).relative_to(source.path).parts[:-1] if source.is_folder else ()
     pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
     return {
         key: pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string())

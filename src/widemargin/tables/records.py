@@ -68,8 +68,7 @@ class Records:
     def contents(self, fields: np.ndarray) -> pa.Array:
         """These fields, without their quotes and outer spaces."""
         offsets = pooled(len(fields) + 1, np.int64)
-        size = (self.edges[1:].take(fields) - self.edges.take(fields)).sum()
-        copied = pooled(size + STRETCH, np.uint8)
+        copied = pooled(loops.extent(self.edges, fields) + STRETCH, np.uint8)
         loops.gather(self.text, self.edges, fields, offsets, copied)
         buffers = pa.py_buffer(offsets), pa.py_buffer(copied[: offsets[-1]])
         return pa.LargeStringArray.from_buffers(len(fields), *buffers)

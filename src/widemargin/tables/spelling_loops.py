@@ -57,16 +57,20 @@ def classify(offsets: np.ndarray, data: np.ndarray, gaps: np.ndarray, sorts: np.
 
 
 @borrowing_helper
-def _hash(data: np.ndarray, start: int, stop: int) -> int:
+def _key(data: np.ndarray, start: int, stop: int) -> int:
+    """A text of under eight bytes with its size, or a negative hash of a longer one."""
+    if stop - start < 8:
+        return _word(data, start, stop) | stop - start << 56
     mixed = 0
     while start < stop:
-        mixed = (mixed ^ _word(data, start, stop)) * _MIXER
-        mixed, start = mixed ^ mixed >> 32, start + 8
-    return mixed * _MIXER >> 32
+        mixed = (mixed ^ mixed >> 32 ^ _word(data, start, stop)) * _MIXER
+        start += 8
+    return mixed | -1 << 63
 
 
 @borrowing_helper
-def _is_same(data: np.ndarray, start: int, stop: int, other: int, other_stop: int) -> bool:
+def _is_same(data: np.ndarray, start: int, stop: int, bounds: np.ndarray) -> bool:
+    other, other_stop = bounds[0], bounds[1]
     if stop - start != other_stop - other:
         return False
     while start < stop and _word(data, start, stop) == _word(data, other, other_stop):
@@ -76,26 +80,36 @@ def _is_same(data: np.ndarray, start: int, stop: int, other: int, other_stop: in
 
 @jit
 def encode(
-    offsets: np.ndarray, data: np.ndarray, slots: np.ndarray, codes: np.ndarray, firsts: np.ndarray
+    offsets: np.ndarray,
+    data: np.ndarray,
+    codes: np.ndarray,
+    firsts: np.ndarray,
+    keys: np.ndarray,
+    slots: np.ndarray,
 ) -> int:
-    """Number the distinct texts, and fill in the first row of each.
+    """Fill in each row's place among the distinct texts, and the first row and key of each.
 
     Returns how many there are, or 0 if repeats are rare in the first rows. `slots` is a hash table
     of zeros, whose size is a power of two above the number of rows.
     """
-    n_distinct, n_trial, last_slot = 0, min(len(codes), _TRIAL_ROWS), len(slots) - 1
+    n_distinct, n_trial = 0, min(len(codes), _TRIAL_ROWS)
     for row in range(len(codes)):
         start, stop = offsets[row], offsets[row + 1]
-        slot = _hash(data, start, stop) & last_slot
+        key = _key(data, start, stop)
+        probe = (key ^ key >> 32) * _MIXER >> 32
         while True:
-            if not slots[slot]:
-                firsts[n_distinct] = row
-                slots[slot] = n_distinct = n_distinct + 1
-            codes[row] = code = slots[slot] - 1
-            first = firsts[code]
-            if _is_same(data, start, stop, offsets[first], offsets[first + 1]):
+            slot = np.uint64(probe & len(slots) - 1)
+            code = slots[slot] - 1
+            if code < 0:
+                code, n_distinct = n_distinct, n_distinct + 1
+                firsts[code], keys[code], slots[slot] = row, key, n_distinct
                 break
-            slot = (slot + 1) & last_slot
+            if keys[code] == key and (
+                key >= 0 or _is_same(data, start, stop, offsets[firsts[code] :])
+            ):
+                break
+            probe += 1
+        codes[row] = code
         if row + 1 == n_trial and n_distinct >= 0.9 * n_trial:
             return 0
     return n_distinct

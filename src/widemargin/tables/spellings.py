@@ -101,9 +101,9 @@ def _buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def _encoded(texts: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
     """The distinct texts and each row's place among them, unless repeats are rare."""
-    codes, firsts = np.empty(len(texts), np.int32), np.empty(len(texts), np.int32)
+    codes, firsts, keys = (np.empty(len(texts), kind) for kind in (np.int32, np.int32, np.int64))
     slots = np.zeros(1 << (3 * len(texts) // 2).bit_length(), np.int32)
-    n_distinct = loops.encode(*_buffers(texts), slots, codes, firsts)
+    n_distinct = loops.encode(*_buffers(texts), codes, firsts, keys, slots)
     return (texts.take(firsts[:n_distinct]), codes) if n_distinct else (texts, None)
 
 

@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice, pairwise, starmap
+from threading import Event
 from typing import TypeVar
 
 from widemargin.runtime.team import Team
@@ -10,7 +12,7 @@ from widemargin.runtime.team import Team
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 6  # one thread reads the blocks, and cannot feed more
+_MOST_THREADS = 6  # they read the blocks one at a time, which cannot feed more
 
 
 def with_last(items: Iterable[Item]) -> Iterator[tuple[Item, bool]]:
@@ -42,15 +44,34 @@ def surveyed(
     return iter([held]) if len(held) == n_items else ([item] for item in read())
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map`, with a few results being computed on other threads while later items are read."""
-    n_threads = min(Team().size, _MOST_THREADS)
-    pending: deque[Future[Result]] = deque()
+def map_ahead(
+    function: Callable[[Item, bool], Result], items: Iterator[tuple[Item, bool]]
+) -> Iterator[Result]:
+    """`function` of each item and whether it is the last, with a few results computed ahead.
+
+    The threads take turns to read an item, and each goes on with its own, which is in its cache.
+    Results and faults come in the order of the items.
+    """
+    first = next(items, None)
+    items = chain([first] if first else [], items)
+    if not first or first[1] or (n_threads := min(Team().size, _MOST_THREADS)) == 1:
+        yield from starmap(function, items)
+        return
+
+    def work(turn: Event, next_turn: Event) -> list[Result]:
+        turn.wait()
+        try:
+            item = next(items, None)
+        finally:
+            next_turn.set()
+        return [function(*item)] if item else []
+
+    turns = pairwise(iter(Event, None))
     with ThreadPoolExecutor(n_threads) as pool:
-        for item, is_last in with_last(items):
-            if is_last and not pending:
-                yield function(item)
-                return
-            pending.append(pool.submit(function, item))
-            while len(pending) > (0 if is_last else n_threads):
-                yield pending.popleft().result()
+        first_turns = next(turns)
+        first_turns[0].set()
+        futures = (pool.submit(work, *pair) for pair in chain([first_turns], turns))
+        pending = deque(islice(futures, n_threads + 1))
+        while results := pending.popleft().result():
+            pending.append(next(futures))
+            yield from results

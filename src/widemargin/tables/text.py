@@ -7,7 +7,6 @@ from widemargin.tables import limits
 from widemargin.tables.data import DataError, shown
 from widemargin.tables.scanning import Text, count, padded
 from widemargin.tables.source import Source
-from widemargin.tables.streams import with_last
 
 # What spreadsheets and editors write. Rarer code pages would only be mistaken for these.
 _ENCODINGS = [
@@ -17,8 +16,11 @@ _ENCODINGS = [
 _HOLE = bytes(512)  # what a crash or an unfinished download leaves in place of data
 
 
-def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[int, Text]]:
-    """Each block with the number of its first line. Every line ends in a line feed."""
+def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[tuple[int, Text], bool]]:
+    """Each block after the number of its first line, and whether it is the last.
+
+    Every line ends in a line feed.
+    """
     line, follows_return = 1, False
     rest: list[bytes] = []
     try:
@@ -38,8 +40,8 @@ def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[int, Tex
                 raise DataError(source.line(line), "the line is longer than the limit of 64 MiB")
             if end:
                 lines, rest = padded(*rest, memoryview(block)[:end]), []
-                yield line, lines
-                line += count(lines, ord("\n"))
+                first_line, line = line, line + count(lines, ord("\n"))
+                yield (first_line, lines), is_last
             rest.append(block[end:])
     except UnicodeError as error:
         before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
@@ -52,7 +54,7 @@ def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[int, Tex
 
 def _as_utf8(source: Source, encoding: str | None) -> Iterator[tuple[bytes, bool]]:
     decoder = _decoder(source, encoding) if encoding else None
-    for index, (block, is_last) in enumerate(with_last(source.blocks())):
+    for index, (block, is_last) in enumerate(source.blocks()):
         # Until a byte beyond ASCII comes, there is nothing to tell encodings apart by.
         is_wide = index == 0 and block.count(b"\0", 0, 64) > len(block[:64]) // 4
         if decoder is None and (is_wide or not block.isascii()):
