@@ -114,6 +114,14 @@ def test_partitions_and_a_named_index(tmp_path):
     assert read_data(tmp_path / "parts").frame.to_dict("list") == frame.to_dict("list")
 
 
+def test_parquet_text_must_be_utf8(tmp_path):
+    texts = pa.array([b"a", b"caf\xe9", b"\xf0"])
+    for kind in (pa.string(), pa.binary()):
+        pq.write_table(pa.table({"x": texts.view(kind)}), path := tmp_path / "a.parquet")
+        with pytest.raises(DataError, match="not a readable Parquet file"):
+            read_data(path)
+
+
 def test_parquet_types(tmp_path):
     columns = {
         "price": [Decimal("1.234")],

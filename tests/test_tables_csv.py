@@ -11,11 +11,13 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from widemargin.tables import DataError, iter_data, read_data, source
+from widemargin.tables.spellings import Spellings
 
 HEADER = ["city", "price", "rooms", "sold"]
 ROWS = [
@@ -382,18 +384,12 @@ def test_long_numbers_are_correctly_rounded(read):
     assert list(read("x\n" + "\n".join(texts)).frame["x"]) == list(map(float, texts))
 
 
-@pytest.mark.parametrize("mark", ".,")
-def test_short_numbers_of_every_shape(read, mark):
-    rng = np.random.default_rng(0)
-    runs = ["".join(rng.choice(list("0123456789"), size)) for size in list(range(10)) * 3]
-    unsigned = [f"{whole}.{part}" for whole in runs for part in runs if whole + part]
-    texts = [sign + text for text in (*unsigned, *filter(None, runs)) for sign in ("", "-", "+")]
-    table = read("x;y\n" + "".join(f"{text.replace('.', mark)};1\n" for text in texts))
-    assert table.frame["x"].to_numpy().tobytes() == np.array(list(map(float, texts))).tobytes()
-
-
 @pytest.mark.parametrize(
-    "cell", ["1:2", "1/2", "1-2", "1 2", "1.2.3", "1..", "+", "+.", "1é", "1x"]
+    "cell",
+    [
+        *("1:2", "1/2", "1-2", "1 2", "1.2.3", "1..", "+", "+.", "1é", "1x"),
+        *("1.23456789.1", "1-23456789", "1x345678901234567.9", "x" + 24 * "1"),
+    ],
 )
 def test_a_near_miss_is_no_number(read, cell):
     with pytest.raises(DataError, match=r"line 3.*is not a number"):
@@ -404,3 +400,45 @@ def test_numbers_beside_prose_keep_their_spelling(read):
     table = read("x,y\n" + "".join(f"{x},{'word ' * 40}\n" for x in ("+1", "2.50", "")))
     assert contents(table.frame)["x"] == [1, 2.5, None]
     assert table.text("x").tolist()[:2] == ["+1", "2.50"]
+
+
+def test_a_field_of_several_lines_does_not_set_the_next_row_apart(read):
+    rows = [["text", "n"], ["a", 1], ["b", 2], ["two\nlines", 3], ["no count for this one", ""]]
+    assert contents(read(as_csv(rows)).frame)["n"] == [1, 2, 3, None]
+    rows = [["n", "text"], [1, "a"], [2, "two\nlines"], ["x", "b"], *([n, "c"] for n in range(9))]
+    with pytest.raises(DataError, match="line 5, column 'n': 'x' is not a number"):
+        read(as_csv(rows))
+
+
+@pytest.mark.parametrize("block_bytes", [2**9, 2**12, 2**20])
+def test_notes_and_faults_come_in_the_order_of_the_file(read, monkeypatch, block_bytes):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block_bytes)
+    lines = ["x,y", *(f"{n},a" for n in range(2000)), "Source: a survey"]
+    lines[8], lines[11], lines[99], lines[1900] = "None,a", ",", "x,y", "# a remark"
+    notes = read("\n".join(lines)).notes
+    places = [note.partition(": ")[0].partition(", ")[2] for note in notes]
+    assert places == ["", "line 9, column 'x'", "line 12", "line 100", "line 2002"]
+    lines[300], lines[420] = "1,2,3", "1"
+    with pytest.raises(DataError, match="line 301: expected 2 fields"):
+        read("\n".join(lines))
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_numbers_of_every_length_and_place_of_the_mark(read, mark):
+    rng = np.random.default_rng(0)
+    runs = ["".join(rng.choice(list("0123456789"), size)) for size in list(range(1, 27)) * 4]
+    runs += [run.zfill(size) for run in runs[:20] for size in (15, 16, 23, 24)]
+    unsigned = [f"{run[:at]}.{run[at:]}" for run in runs for at in range(len(run) + 1)]
+    texts = [sign + text for text in (*unsigned, *runs) for sign in ("", "-", "+")]
+    table = read("x;y\n" + "".join(f"{text.replace('.', mark)};1\n" for text in texts))
+    assert table.frame["x"].to_numpy().tobytes() == np.array(list(map(float, texts))).tobytes()
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.text("ab\0", max_size=20), min_size=1, max_size=30), st.integers(0, 3))
+def test_repeated_texts_are_told_apart(words, skipped):
+    texts = [f"<{word}>" for word in words] * 4
+    spellings = Spellings(pa.array(texts, pa.large_string())[skipped:])
+    distinct = np.array(spellings.distinct.to_pylist(), object)
+    assert list(spellings.by_row(distinct)) == texts[skipped:]
+    assert list(distinct) == list(dict.fromkeys(texts[skipped:]))

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.api.internals import create_dataframe_from_blocks
-from pandas.arrays import ArrowStringArray
 
 from widemargin.runtime.team import Team
 from widemargin.tables import limits
@@ -22,6 +20,7 @@ from widemargin.tables.streams import surveyed
 from widemargin.tables.trimming import data_chunks
 
 _ROWS_FOR_THREADS = 20_000
+_FEW_COLUMNS = 50  # pandas is slow with many columns unless it copies them into one block
 _TEXT = pd.StringDtype("pyarrow", np.nan)
 
 
@@ -97,18 +96,23 @@ class _Survey:
 
     def table(self, parts: list[Cells], notes: tuple[str, ...]) -> Table:
         lines = np.concatenate([part.lines for part in parts])
-        numbers = np.empty((len(self._decimals), len(lines)))
+        numbers = np.empty((len(self._decimals), len(lines)))  # one allocation, for huge pages
         slots = dict(zip(self._decimals, numbers, strict=True))
 
         def convert(position: int) -> Any:
             columns = [part.columns[position] for part in parts]
             if mark := self._decimals.get(position):
-                np.concatenate([column.as_numbers(mark) for column in columns], out=slots[position])
-                return None
+                pieces = [column.as_numbers(mark) for column in columns]
+                return np.concatenate(pieces, out=slots[position])
             return _as_text(columns, self._kinds[position])
 
         names = [self._evidence[position].name for position in self._kinds]
-        frame = _frame(names, numbers, _each(convert, list(self._kinds), len(lines)))
+        converted = _each(convert, list(self._kinds), len(lines))
+        if len(numbers) == len(names):
+            frame = pd.DataFrame(numbers.T, columns=names, copy=False)
+        else:
+            by_name = dict(zip(names, converted, strict=True))
+            frame = pd.DataFrame(by_name, pd.RangeIndex(len(lines)), copy=len(names) > _FEW_COLUMNS)
         kinds = dict(zip(names, self._kinds.values(), strict=True))
         texts = {
             name: [part.columns[position].texts for part in parts]
@@ -121,21 +125,9 @@ class _Survey:
         return Table(lines, notes, self._grid.place, frame, kinds, self._notations, text)
 
 
-def _as_text(columns: Iterable[Column], kind: Kind) -> ArrowStringArray:
+def _as_text(columns: Iterable[Column], kind: Kind) -> Any:
     texts = pa.chunked_array([column.spellings.as_text(kind) for column in columns])
-    return ArrowStringArray(texts, dtype=_TEXT)
-
-
-def _frame(
-    names: list[str], numbers: np.ndarray, texts: list[ArrowStringArray | None]
-) -> pd.DataFrame:
-    """The rows of `numbers` are the columns without texts, and stay one block, uncopied."""
-    blocks = [(text, np.array([index])) for index, text in enumerate(texts) if text is not None]
-    if len(numbers):
-        blocks.append((numbers, np.array([j for j, text in enumerate(texts) if text is None])))
-    labels = ArrowStringArray(pa.array(names, pa.large_string()), dtype=_TEXT)
-    index, columns = pd.RangeIndex(numbers.shape[1]), pd.Index(labels, copy=False)
-    return create_dataframe_from_blocks(blocks, index, columns)
+    return _TEXT.__from_arrow__(texts)
 
 
 def _names(source: Source, given: list[str], wanted: list[str]) -> list[str]:

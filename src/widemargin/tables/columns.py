@@ -15,6 +15,11 @@ class Plain(NamedTuple):
     marks: str
     """The decimal marks that give these values."""
     values: np.ndarray
+    n_numbers: int
+
+    @classmethod
+    def of(cls, marks: str, values: np.ndarray) -> Self:
+        return cls(marks, values, int(np.count_nonzero(values == values)))
 
 
 class Column:
@@ -41,7 +46,7 @@ class Column:
     def taken(self, rows: np.ndarray) -> Self:
         texts, plain = self.texts, self.plain
         return type(self)(
-            lambda: texts().take(rows), plain and Plain(plain.marks, plain.values[rows])
+            lambda: texts().take(rows), plain and Plain.of(plain.marks, plain.values[rows])
         )
 
     def as_numbers(self, mark: str) -> np.ndarray:

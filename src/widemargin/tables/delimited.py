@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from statistics import median
 
@@ -13,9 +13,9 @@ from widemargin.tables import limits
 from widemargin.tables.data import DataError, Options, shown
 from widemargin.tables.fields import split
 from widemargin.tables.grid import Cells, Grid
-from widemargin.tables.layout import SAMPLE_ROWS, Layout, Row, find_layout, footer_start
-from widemargin.tables.numbers import is_number
-from widemargin.tables.records import Records, record_blocks
+from widemargin.tables.layout import BLANKS, SAMPLE_ROWS, Layout, Rows, find_layout, footer_start
+from widemargin.tables.numbers import count_numbers, is_number
+from widemargin.tables.records import Records, pooled, record_blocks, regular_records
 from widemargin.tables.scanning import Text, padded
 from widemargin.tables.source import Source
 from widemargin.tables.streams import map_ahead
@@ -23,6 +23,7 @@ from widemargin.tables.text import line_blocks
 
 _DELIMITERS = "\t;|,"  # the first wins a tie, as commas also come in numbers and prose
 _SPELLED = {"\\t": "\t", "tab": "\t", "space": " "}
+_COMMENT_OR_BLANK = re.compile(rb"\n(?:#.*|[^\S\n]*)(?=\n)")
 _SAMPLE_BYTES = 2**18
 _COLUMNS_A_BLOCK, _MOST_BLOCKS = 150, 16  # each column of a block has a fixed cost
 _LEAST_RECORDS = 8
@@ -33,14 +34,14 @@ _Body = Iterator[tuple[int, list[Text], bool]]
 
 
 def grid(source: Source, options: Options) -> Grid:
-    read = partial(line_blocks, source, options.get("encoding"))
+    read = partial(line_blocks, source, options.get("encoding"), pooled)
     sample, unused = _sample(read())
     passes = chain([unused], iter(read, None))  # the first goes on from the sample's blocks
     delimiter = options.get("delimiter")
     if stated := re.match(rb'"?sep=(.)"?[;,\t]*\n', sample, re.IGNORECASE):
         delimiter = delimiter or stated[1].decode()
         sample = sample[stated.end() - 1 :]
-    delimiter = _SPELLED.get(delimiter, delimiter) if delimiter else _delimiter_of(source, sample)
+    delimiter = _SPELLED.get(delimiter, delimiter) if delimiter else _delimiter_of(sample)
     if (
         len(delimiter) != 1
         or not delimiter.isascii()
@@ -75,58 +76,45 @@ def _sample(blocks: _Blocks) -> tuple[bytes, _Blocks]:
     return b"".join(lines), iter(seen)
 
 
-def _sample_records(source: Source, sample: bytes, delimiter: str) -> Iterator[Records]:
-    blocks = record_blocks([(1, [padded(sample)], True)], delimiter, source.line, is_sample=True)
-    return (records for records, _ in blocks)
+def _sample_records(sample: bytes, delimiter: str) -> Records:
+    return regular_records([padded(sample)], delimiter, 1, is_last=True)[0]
 
 
-def _sample_rows(source: Source, sample: bytes, delimiter: str) -> list[Row]:
-    rows: list[Row] = []
-    for records in _sample_records(source, sample, delimiter):
-        widths = records.widths()
-        limits.check_columns(source.line(records.lines[widths.argmax()]), widths.max())
-        filled = (row for row in _rows(records, _unblank(records)) if row.filled)
-        rows += islice(filled, SAMPLE_ROWS)
-    return rows
+def _sample_rows(source: Source, sample: bytes, delimiter: str) -> Rows:
+    """The first that hold text."""
+    records = _sample_records(sample, delimiter)
+    if len(widths := records.widths()):
+        widest = widths.argmax()
+        limits.check_columns(source.line(records.lines.item(widest)), widths.item(widest))
+    read, padding = cache(records.row), f'{BLANKS}"{records.delimiter}'.encode()
+    texts = enumerate(records.texts())
+    filled = [index for index, text in texts if text.lstrip(padding) or read(index).filled]
+    return Rows(filled[:SAMPLE_ROWS], read)
 
 
-def _rows(records: Records, indices: np.ndarray, at_once: int = SAMPLE_ROWS) -> Iterator[Row]:
-    for start in range(0, len(indices), at_once):
-        some = indices[start : start + at_once]
-        firsts = records.firsts[some]
-        widths = records.firsts[some + 1] - firsts
-        ends = widths.cumsum()
-        fields = np.arange(ends[-1]) + (firsts + widths - ends).repeat(widths)
-        cells = records.contents(fields).to_pylist()
-        places = np.array([records.lines[some], records.lines[some + 1], ends - widths, ends])
-        for line, next_line, first, end in places.T.tolist():
-            yield Row(line, cells[first:end], next_line)
-
-
-def _delimiter_of(source: Source, sample: bytes) -> str:
+def _delimiter_of(sample: bytes) -> str:
     """The one that splits the most lines into the same number of fields."""
-    sample = re.sub(rb"(?m)^(#.*)?\s*\n", b"", sample) or sample
+    sample = _COMMENT_OR_BLANK.sub(b"", b"\n" + sample)[1:] or sample
     votes = {}
     for delimiter in _DELIMITERS:
         if delimiter.encode() not in sample:
             continue
-        for records in _sample_records(source, sample, delimiter):
-            widths = records.widths()
-            counts = Counter(widths[widths > 1].tolist())
-            # Titles are not split, but a lone column of prose is split only here and there.
-            if counts and (
-                widths[0] > 1 or 2 * np.count_nonzero(widths[-10:] > 1) > min(10, len(widths))
-            ):
-                votes[delimiter] = (max(counts.values()) + counts.total()) / len(records)
-    first, *others = sample.decode().removesuffix("\n").split("\n")
-    if list(votes) == [","] and "," not in first and all(map(is_number, others)):
+        widths = _sample_records(sample, delimiter).widths().tolist()
+        counts, last = Counter(widths), widths[-10:]
+        del counts[1]
+        # Titles are not split, but a lone column of prose is split only here and there.
+        if counts and (widths[0] > 1 or 2 * last.count(1) < len(last)):
+            votes[delimiter] = (max(counts.values()) + counts.total()) / len(widths)
+    first, _, below = sample.decode().removesuffix("\n").partition("\n")
+    if list(votes) == [","] and "," not in first and all(map(is_number, below.split("\n"))):
         return ";"  # one column, with decimal commas
     if votes:
         return max(votes, key=votes.__getitem__)
-    rows = [line.split() for line in others[len(others) // 2 :] or [first]]
+    others = (below or first).split("\n")
+    rows = [line.split() for line in others[len(others) // 2 :]]
     words = [word for row in rows for word in row[:20]]
     is_aligned = len(first.split()) > 1 and median(map(len, rows)) > 1
-    return " " if is_aligned and 2 * sum(map(is_number, words)) > len(words) else ","
+    return " " if is_aligned and 2 * count_numbers(words) > len(words) else ","
 
 
 def _chunks(
@@ -168,14 +156,10 @@ def _body(blocks: _Blocks, layout: Layout) -> _Body:
 
 
 def _without_footer(source: Source, records: Records, layout: Layout) -> Records:
-    upwards = _rows(records, _unblank(records)[::-1], at_once=2)
+    unblank = (records.lengths() > records.widths()).nonzero()[0]
+    upwards = map(records.row, unblank[::-1])
     start = footer_start(source, upwards, layout, source.line)
     return records if start is None else records.above(start)
-
-
-def _unblank(records: Records) -> np.ndarray:
-    """The records that hold more than delimiters."""
-    return np.flatnonzero(records.lengths() > records.widths())
 
 
 def _with_empty_cells(records: Records, layout: Layout) -> Records:
@@ -200,7 +184,8 @@ def _evened(source: Source, records: Records, width: int) -> Records:
     has_only_delimiters = records.edges[ends] - records.edges[ends - spare.clip(0)] == spare
     skipped = []
     odd = odd[~has_only_delimiters & (records.lengths()[odd] > 1)]
-    for index, row in zip(odd.tolist(), _rows(records, odd), strict=True):
+    for index in odd.tolist():
+        row = records.row(index)
         if len(row.cells) > width and not any(row.cells[width:]):
             continue
         if row.is_comment:

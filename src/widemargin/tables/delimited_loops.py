@@ -19,9 +19,8 @@ from widemargin.tables.scanning import (
 from widemargin.tables.spelling_loops import NONE, sort_of_gap
 
 # What a column's cells have shown. A mark is sure where it cannot be setting off thousands.
-HAS_POINT, SURE_POINT, HAS_COMMA, SURE_COMMA, HAS_CODE, HAS_WORD, HAS_OPEN, HAS_GAP_WORD = (
-    1 << bit for bit in range(8)
-)
+HAS_POINT, SURE_POINT, HAS_COMMA, SURE_COMMA = (1 << bit for bit in range(4))
+HAS_CODE, HAS_WORD, HAS_OPEN, HAS_GAP, HAS_GAP_WORD = (1 << bit for bit in range(4, 9))
 EDGES_AT_ONCE = 8
 
 _BAND = 128  # rows whose text stays in the cache while their columns are read in turn
@@ -156,10 +155,11 @@ def _read_bare(
 def _read_any(text: np.ndarray, start: int, stop: int, gaps: np.ndarray) -> tuple[float, int]:
     """A cell's value and signs."""
     if stop <= start:
-        return np.nan, 0
+        return np.nan, HAS_GAP
     point, end, value = number(text, start, POINT if byte_at(text, stop) == _COMMA else _COMMA)
     if end != stop or np.isnan(value):
-        return np.nan, HAS_GAP_WORD if sort_of_gap(text, start, stop, gaps) & ~NONE else HAS_WORD
+        is_gap = sort_of_gap(text, start, stop, gaps) & ~NONE
+        return np.nan, HAS_GAP | HAS_GAP_WORD if is_gap else HAS_WORD
     first = start + is_sign(byte_at(text, start))
     initial, mark = byte_at(text, first), byte_at(text, point)
     return value, _signs_of(initial, end - first, point - first, mark, value)

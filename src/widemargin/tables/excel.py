@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from widemargin.tables import limits
 from widemargin.tables.columns import Column, Plain
 from widemargin.tables.data import DataError, Options, shown
 from widemargin.tables.grid import Cells, Grid
-from widemargin.tables.layout import SAMPLE_ROWS, Row, find_layout, footer_start
+from widemargin.tables.layout import BLANKS, SAMPLE_ROWS, Row, Rows, find_layout, footer_start
 from widemargin.tables.numbers import MARKS, is_ambiguous
 from widemargin.tables.source import DAMAGE, Source
 
@@ -31,16 +32,19 @@ def grid(source: Source, options: Options) -> Grid:
     def place(line: int) -> str:
         return f"{source.name}, sheet {shown(name)}, row {line}"
 
-    def rows(positions: range) -> Iterator[Row]:
-        for position in positions:
-            row = Row(first_row + position, [_text(value, decimal) for value in values[position]])
-            if row.filled:
-                yield row
+    @cache
+    def row(position: int) -> Row:
+        return Row(first_row + position, [_text(value, decimal) for value in values[position]])
+
+    def is_filled(position: int) -> bool:
+        return any(type(value) is not str or value.strip(BLANKS) for value in values[position])
 
     positions = range(len(values))
-    layout = find_layout(source, list(islice(rows(positions), SAMPLE_ROWS)), place, options)
+    sample = list(islice(filter(is_filled, positions), SAMPLE_ROWS))
+    layout = find_layout(source, Rows(sample, row), place, options)
     positions = positions[layout.first_line - first_row :]
-    if (end := footer_start(source, rows(positions[::-1]), layout, place)) is not None:
+    upwards = map(row, filter(is_filled, reversed(positions)))
+    if (end := footer_start(source, upwards, layout, place)) is not None:
         positions = positions[: end - layout.first_line]
     by_column = zip(*values[positions.start : positions.stop], strict=True)
     columns = [_column(column, decimal) for column in by_column]
@@ -59,7 +63,7 @@ def _column(values: tuple[Any, ...], decimal: str) -> Column:
     ):
         return Column(texts)
     numbers = [np.nan if x == "" else x for x in values] if str in types else values
-    return Column(texts, Plain(MARKS, np.array(numbers, float)))
+    return Column(texts, Plain.of(MARKS, np.array(numbers, float)))
 
 
 def _text(value: Any, decimal: str) -> str:
@@ -81,7 +85,7 @@ def _sheet(source: Source, wanted: str | int | None) -> tuple[str, int, list[lis
     path = source.unpacked_path()
     try:
         _check_size(source, path)
-        with open(path, "rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
+        with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
             visible = [
                 sheet.name
                 for sheet in workbook.sheets_metadata
@@ -128,7 +132,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(map(shown, names[:10])) + (", ..." if len(names) > 10 else "")
 
 
-def _check_size(source: Source, path: str) -> None:
+def _check_size(source: Source, path: Path) -> None:
     """Calamine allocates the whole rectangle around a sheet's cells, and aborts if it cannot."""
     if not zipfile.is_zipfile(path):
         return

@@ -61,4 +61,4 @@ def _plain(
         values[rows] = (pc.replace_substring(texts, ",", ".") if marks == "," else texts).cast("f8")
         if np.isinf(values).any():
             return None
-    return Plain(marks, values)
+    return Plain.of(marks, values) if signs & loops.HAS_GAP else Plain(marks, values, len(values))

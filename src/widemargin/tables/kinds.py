@@ -1,8 +1,9 @@
 """Whether a column holds numbers or text, from the evidence of all its rows."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,14 @@ _QUANTITY = re.compile(
 
 class Cell(NamedTuple):
     line: int
-    text: str
+    content: str | float
+    mark: str = "."
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
+        return repr(self.content).removesuffix(".0").replace(".", self.mark)
 
 
 class Evidence:
@@ -54,7 +62,7 @@ class Evidence:
 
     def add(self, column: Column, lines: np.ndarray) -> None:
         wants_numbers = self._stated in (None, "number")
-        if wants_numbers and column.plain and set(column.plain.marks) & set(self._marks):
+        if wants_numbers and column.plain and self._marks in (MARKS, *column.plain.marks):
             self._add_plain(lines, *column.plain)
             return
         spellings = column.spellings
@@ -74,32 +82,29 @@ class Evidence:
                 is_word &= np.isnan(readings[0]) & np.isnan(readings[-1])
                 sorts |= self._add_numerals(spellings, readings, first)
             self._n_words += spellings.count(is_word)
-            if len(self._some_words) <= 2:
-                some = spellings.distinct.take(is_word.nonzero()[0][:_SAMPLE])
-                self._some_words.update(some.to_pylist())
+            for index in is_word.nonzero()[0][:_SAMPLE].tolist():
+                if len(self._some_words) > 2:
+                    break
+                self._some_words.add(spellings.distinct[index].as_py())
         for sort, is_sort in sorts.items():
             if sort not in self._first and np.count_nonzero(is_sort):
                 self._first[sort] = first(is_sort)
 
-    def _add_plain(self, lines: np.ndarray, marks: str, values: np.ndarray) -> None:
-        count = int(np.count_nonzero(values == values))
+    def _add_plain(self, lines: np.ndarray, marks: str, values: np.ndarray, count: int) -> None:
+        # On wide tables NumPy's cost for each call would tell, so this looks at single values.
         self.is_empty &= not count
         self._n_numbers += count
-        sample = values[:_SAMPLE].tolist()  # on wide tables, NumPy's cost for each call would tell
-        for value in sample:
-            if len(self._some_numbers) > _FEW:
-                break
-            if value == value:
-                self._some_numbers.add(value)
-        if len(marks) == 1 and marks not in self._first:
-            row = next((row for row, value in enumerate(sample) if value % 1 > 0), 0)
-            self._first[marks] = Cell(lines.item(row), str(sample[row]).replace(".", marks))
+        if marks == MARKS and len(self._some_numbers) <= _FEW:
+            self._some_numbers.update([x for x in values[:_SAMPLE].tolist() if x == x])
+        if marks != MARKS and marks not in self._first:
+            row = 0 if values.item(0) % 1 > 0 else int((values % 1 > 0).argmax())
+            self._first[marks] = Cell(lines.item(row), values.item(row), marks)
         # Workbooks and Parquet store 10% as 0.1, so there a small number shows no unit.
         least = 0 if self._grid.delimiter else 1
         if "" not in self._units:
-            row = 0 if abs(sample[0]) > least else int((np.abs(values) > least).argmax())
+            row = 0 if abs(values.item(0)) > least else int((np.abs(values) > least).argmax())
             if abs(values.item(row)) > least:
-                self._units[""] = Cell(lines.item(row), f"{values.item(row):g}")
+                self._units[""] = Cell(lines.item(row), values.item(row), marks[0])
 
     def _add_numerals(
         self, spellings: Spellings, readings: list[np.ndarray], first: Callable[[np.ndarray], Cell]
@@ -164,7 +169,7 @@ class Evidence:
             clashes[1] = [cell for unit, cell in self._units.items() if unit]
         for what, cells in zip(("decimal mark", "unit"), clashes, strict=True):
             if len(cells) > 1:
-                earlier, later = sorted(cells)[:2]
+                earlier, later = sorted(cells, key=attrgetter("line"))[:2]
                 raise self._error(
                     later,
                     f"has another {what} than {shown(earlier.text)} above it; "
@@ -236,12 +241,11 @@ class Evidence:
             note("word", "read the column as text, for values like {}")
         elif len(words) > _FEW and _are_quantities(words):
             note("word", "read the column as text; for numbers, take the unit out of {}")
-        if len(self._categories) <= _MOST_CATEGORIES:
-            for pair in _look_alikes(sorted(words))[:1]:
-                source.note(
-                    f"{source.name}, column {shown(self.name)}",
-                    f"{shown(pair[0])} and {shown(pair[1])} look alike, but are different values",
-                )
+        if len(self._categories) <= _MOST_CATEGORIES and (pair := _look_alikes(words)):
+            source.note(
+                f"{source.name}, column {shown(self.name)}",
+                f"{shown(pair[0])} and {shown(pair[1])} look alike, but are different values",
+            )
 
     def _at(self, cell: Cell) -> str:
         return f"{self._grid.place(cell.line)}, column {shown(self.name)}"
@@ -257,7 +261,12 @@ def _are_quantities(words: set[str]) -> bool:
     return is_one_ending or all(map(_QUANTITY.fullmatch, words))
 
 
-def _look_alikes(texts: Sequence[str]) -> list[tuple[str, str]]:
-    seen: dict[str, str] = {}
-    pairs = [(seen.setdefault(name_key(text).rstrip(".") or text, text), text) for text in texts]
-    return [(one, other) for one, other in pairs if one.casefold() != other.casefold()]
+def _look_alikes(words: set[str]) -> tuple[str, str] | None:
+    texts = sorted(word for word in words if "\0" not in word)
+    keys = name_key("\0".join(texts)).split("\0")  # far quicker than one at a time
+    firsts: dict[str, str] = {}
+    for text, key in zip(texts, keys, strict=False):
+        first = firsts.setdefault(key.rstrip(".") or text, text)
+        if first is not text and first.casefold() != text.casefold():
+            return first, text
+    return None

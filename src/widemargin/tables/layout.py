@@ -2,20 +2,21 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from statistics import median
+from statistics import median, mode
+from typing import Any
 
 from widemargin.tables.data import DataError, Options, shown
-from widemargin.tables.numbers import NUMBER_GAPS, UNIT, is_number
+from widemargin.tables.numbers import NUMBER_GAPS, UNIT, count_numbers, is_number
 from widemargin.tables.source import Source
 
 SAMPLE_ROWS = 100
 BLANKS = " \t\n\r\0\x1a\xa0\u200b\u202f\u3000"
 
 _MOST_TITLES = _MOST_FOOTNOTES = 30
+_PROFILE_ROWS = 10  # at least, where there are as many
 _SAMPLE_COLUMNS = 40  # from each end
 _FOOTNOTE = re.compile(
     r"(?i)©|\(?\d+ (rows?|records?)\b|(sources?|notes?|quelle|fuente|fonte) ?:"
@@ -42,6 +43,23 @@ class Row:
         return self[0].startswith(("# ", "```")) or (self[0].startswith("#") and self.filled == 1)
 
 
+class Rows(Sequence[Row]):
+    """The rows at these positions. Each is made only when it is asked for, as few are."""
+
+    def __init__(self, positions: Sequence[int], read: Callable[[int], Row]) -> None:
+        self._positions, self._read = positions, read
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(self._read, self._positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self._positions[index]
+        return Rows(chosen, self._read) if isinstance(index, slice) else self._read(chosen)
+
+
 @dataclass
 class Layout:
     names: list[str]
@@ -56,24 +74,27 @@ def name_key(name: str) -> str:
 
 
 class _Profile:
-    """What the rows at the end of the sample say about each column."""
+    """What some rows from the second half of the sample say about each column."""
 
-    def __init__(self, rows: list[Row]) -> None:
-        body = rows[len(rows) // 2 :]
-        self.width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
-        self.filled = median(row.filled for row in body)
-        ends = range(self.width)[:_SAMPLE_COLUMNS], range(self.width)[-_SAMPLE_COLUMNS:]
+    def __init__(self, rows: Rows) -> None:
+        half = len(rows) // 2
+        body = list(rows[half :: max(1, half // _PROFILE_ROWS)])
+        self.width = mode([len(row.cells) for row in body])
+        self.filled = median([row.filled for row in body])
+        self._most_filled = max(row.filled for row in body)
         self.numeric: list[int] = []
         self.textual: list[int] = []
+        ends = range(self.width)[:_SAMPLE_COLUMNS], range(self.width)[-_SAMPLE_COLUMNS:]
+        padded = [row.cells + [""] * (self.width - len(row.cells)) for row in body]
         for column in sorted({*ends[0], *ends[1]}):
-            if cells := [cell for row in body[-12:] if (cell := row[column]) not in NUMBER_GAPS]:
-                is_numeric = 2 * sum(map(is_number, cells)) > len(cells)
+            if cells := [cell for row in padded if (cell := row[column]) not in NUMBER_GAPS]:
+                is_numeric = 2 * count_numbers(cells) > len(cells)
                 (self.numeric if is_numeric else self.textual).append(column)
 
     def count(self, row: Row) -> tuple[int, int]:
         """The row's words and numbers, in the columns of numbers."""
         cells = [cell for column in self.numeric if (cell := row[column]) not in NUMBER_GAPS]
-        numbers = sum(map(is_number, cells))
+        numbers = count_numbers(cells)
         return len(cells) - numbers, numbers
 
     def is_comment(self, row: Row) -> bool:
@@ -85,14 +106,14 @@ class _Profile:
         if self.width == 1 or self.is_comment(row):
             return self.is_comment(row)
         if row.filled == 1 and row[0]:
-            return self.filled > 1
+            return self.filled > 1 or (self._most_filled > 1 and len(row.cells) < self.width)
         if not row[0] and row.filled == self.width - 1:
             return False  # a header with no name for the row numbers
         return 2 * row.filled <= self.filled and (row.filled <= 2 or not self.count(row)[1])
 
 
 def find_layout(
-    source: Source, rows: list[Row], place: Callable[[int], str], options: Options
+    source: Source, rows: Rows, place: Callable[[int], str], options: Options
 ) -> Layout:
     """Find the header, if any, and the first row of data, from the first rows that hold text."""
     if not rows:
@@ -117,19 +138,21 @@ def find_layout(
             source.note(source.name, "found no header; if the first row is one, pass --header")
         return Layout([""] * profile.width, rows[start].line)
 
-    header, *body = rows[start:]
+    header, body = rows[start], rows[start + 1 :]
     above = header
     if len(body) > 1 and _is_units(body[0], profile):
         source.note(place(body[0].line), f"skipped the units {body[0].text}")
-        above = body.pop(0)
+        above, body = body[0], body[1:]
     if not body:
         raise DataError(source.name, "the file has a header but no rows")
     names = _trimmed(
         [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in header.cells]
     )
-    reach = min(len(header.cells), max(len(_trimmed(row.cells)) for row in body))
+    if len(names) < len(header.cells):
+        reach = min(len(header.cells), max(len(_trimmed(row.cells)) for row in body))
+        names += [""] * (reach - len(names))
     return Layout(
-        names + [""] * (reach - len(names)),
+        names,
         above.next_line if options.get("keep_empty_rows") else body[0].line,
         name_key(header[0]) in map(name_key, options.get("free_text", ())),
     )
@@ -142,20 +165,22 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells[:end] if end < len(cells) else cells
 
 
-def _header_candidate(rows: list[Row], profile: _Profile, options: Options) -> int:
+def _header_candidate(rows: Rows, profile: _Profile, options: Options) -> int:
     """The position of the row that is the header if any is."""
     start = next((index for index, row in enumerate(rows) if not profile.is_title(row)), 0)
-    for index in range(start + 1, len(rows) - 1):
-        above, row = rows[index - 1 : index + 1]
-        follows_details = above.is_comment or (above.filled <= 2 and row.line > above.line + 1)
-        is_complete = row.filled >= profile.filled and row.cells != rows[start].cells
-        if is_complete and (follows_details or index == start + 1):
+    n_details = 0
+    for index, (above, row) in enumerate(pairwise(rows[start:-1]), start + 1):
+        is_comment = above.is_comment
+        follows_details = is_comment or (above.filled <= 2 and row.line > above.next_line)
+        is_placed = follows_details or index == start + 1
+        if is_placed and row.filled >= profile.filled and row.cells != rows[start].cells:
             words, numbers = profile.count(row)
             if words and not numbers and not _is_units(row, profile):
                 follows_groups = len(set(_trimmed(row.cells))) > len(set(above.cells) - {""})
                 if follows_details or (follows_groups and words > 1):
                     return index
-        if above.filled > 2 and not above.is_comment:
+        n_details += not is_comment
+        if not is_comment and (above.filled > 2 or n_details > _MOST_TITLES):
             break
     return start
 
@@ -171,12 +196,12 @@ def _is_units(row: Row, profile: _Profile) -> bool:
 
 def _is_header(
     source: Source,
-    rows: list[Row],
+    rows: Rows,
     profile: _Profile,
     place: Callable[[int], str],
     options: Options,
 ) -> bool:
-    first, *body = rows
+    first, body = rows[0], rows[1:]
     known = {name_key(name) for name in options.get("kinds") or ()}
     if known and any(name_key(cell) in known for cell in first.cells if not is_number(cell)):
         return True
@@ -204,7 +229,7 @@ def _is_header(
     return False
 
 
-def _numbers_are_names(first: Row, body: list[Row], profile: _Profile) -> bool:
+def _numbers_are_names(first: Row, body: Rows, profile: _Profile) -> bool:
     """Such as 0, 1, 2, years or wavelengths: they run one way, which rows of data do not."""
 
     def numbers(row: Row) -> list[float]:
@@ -232,7 +257,7 @@ def footer_start(
     for row, above in pairwise(islice((row for row in upwards if row.filled), _MOST_FOOTNOTES)):
         if row.filled > 1 or not row[0]:
             break
-        is_apart = row.line > above.line + 1 and above.filled > 1 and len(row[0].split()) > 2
+        is_apart = row.line > above.next_line and above.filled > 1 and len(row[0].split()) > 2
         is_marked = row[0].startswith(("#", "*")) and len(row.cells) == 1
         is_prose = layout.starts_with_prose and len(row.cells) >= len(layout.names)
         is_note = is_apart or is_marked or (_FOOTNOTE.match(row[0]) and not is_prose)

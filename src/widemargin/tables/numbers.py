@@ -1,6 +1,7 @@
 """Numbers and gaps as people write them."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,9 @@ NUMBER_GAPS = TEXT_GAPS | {"", "?", "-", "--", "–", "—", ".", "..", "-nan", 
 NONES = frozenset({"None", "none", "NONE"})  # these could also mean 0
 NUMBER_GAPS |= NONES | {"na", "n.a.", "N.A.", "missing", "Missing", "MISSING"}
 
-_UNITS = "$€£¥₹%"
+_SPACES = " \xa0\u202f"
+_CURRENCIES = "$€£¥₹"
+_UNITS = _CURRENCIES + "%"
 UNIT = (
     rf"([{_UNITS}]|USD|EUR|GBP|CHF|[kcmµn]?m[2²3³]?|[kmµ]?g|[md]?[lL]|m?s|min|h|hrs?|lbs?|oz|ft|in|mi"
     r"|mph|°[CF]?|[kM]?(Wh?|Hz|Pa)|[kMG]B|m?mol|ppm|k?cal|pcs|(day|month|year)s?)(/\S{1,4})?"
@@ -25,20 +28,27 @@ UNIT = (
 
 def _pattern(mark: str) -> str:
     other, mark = re.escape(MARKS.replace(mark, "")), re.escape(mark)
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{other}'’ ]\d{{3}})+|[1-9]\d?(?:{other}\d\d)+{other}\d{{3}}"
+    thousands = rf"[1-9]\d{{0,2}}(?:[{other}'’{_SPACES}]\d{{3}})+"
+    whole = rf"\d+|{thousands}|[1-9]\d?(?:{other}\d\d)+{other}\d{{3}}"  # or lakhs
     digits = rf"(?:(?:{whole})(?:{mark}\d*)?|{mark}\d+)(?:[eE][-+]?\d+)?"
-    amount = rf"(?:[$€£¥₹] ?{digits}|{digits}(?: ?[{_UNITS}])?)"
-    negative = rf"\({amount}\)|{amount}-|[$€£¥₹] ?(?:-{digits}|\({digits}\))"
+    currency = f"[{_CURRENCIES}][{_SPACES}]?"
+    amount = rf"(?:{currency}{digits}|{digits}(?:[{_SPACES}]?[{_UNITS}])?)"
+    negative = rf"\({amount}\)|{amount}-|{currency}(?:-{digits}|\({digits}\))"
     return rf"^(?:[-+−]?{amount}|{negative})$"
 
 
 _PATTERNS = {mark: _pattern(mark) for mark in MARKS}
-_ANY_NUMBER = re.compile("|".join(_PATTERNS.values()))
+# The start adds nothing but speed, for the commonest words and numbers.
+_ANY_NUMBER = re.compile(rf"(?![A-Za-z])(?:-?[0-9]++[.,]?+[0-9]*+$|{'|'.join(_PATTERNS.values())})")
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def is_number(text: str) -> bool:
-    return bool(_ANY_NUMBER.match(text.replace("\xa0", " ").replace("\u202f", " ")))
+    return bool(_ANY_NUMBER.match(text))
+
+
+def count_numbers(texts: Iterable[str]) -> int:
+    return len(list(filter(_ANY_NUMBER.match, texts)))
 
 
 def is_ambiguous(text: str) -> bool:

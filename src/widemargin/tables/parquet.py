@@ -30,7 +30,7 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 def grid(source: Source, options: Options) -> Grid:
     paths = _parts(source) if source.is_folder else [source.unpacked_path()]
-    labels = paths if source.is_folder else [source.name]
+    labels = [str(path) for path in paths] if source.is_folder else [source.name]
     names: list[str] = []
     counts = []
     for path, label in zip(paths, labels, strict=True):
@@ -73,7 +73,7 @@ def grid(source: Source, options: Options) -> Grid:
 
 
 @contextmanager
-def _opened(path: str, label: str) -> Iterator["pa.parquet.ParquetFile"]:
+def _opened(path: Path, label: str) -> Iterator["pa.parquet.ParquetFile"]:
     from pyarrow.parquet import ParquetFile
 
     # Arrow's threads read their own kind of file without the GIL.
@@ -99,22 +99,22 @@ def _batch_rows(metadata: "pa.parquet.FileMetaData") -> int:
     return max(1, min(_MOST_ROWS, _BATCH_BYTES // row_bytes))
 
 
-def _parts(source: Source) -> list[str]:
+def _parts(source: Source) -> list[Path]:
     """In the order of their numbers, without the hidden files and markers such as _SUCCESS."""
     paths = [
         path
-        for path in Path(source.path).rglob("*")
+        for path in source.path.rglob("*")
         if path.is_file()
         and not any(part.startswith((".", "_")) for part in path.relative_to(source.path).parts)
     ]
     if not any(path.suffix.lower() in (".parquet", ".parq", ".pq", "") for path in paths):
         raise DataError(source.name, "this is a folder with no Parquet parts; name a file in it")
-    return sorted(map(str, paths), key=by_numbers)
+    return sorted(paths, key=lambda path: by_numbers(str(path)))
 
 
-def _partition(source: Source, path: str) -> dict[str, pa.Scalar]:
+def _partition(source: Source, path: Path) -> dict[str, pa.Scalar]:
     """The values in folder names such as year=2024."""
-    folders = Path(path).relative_to(source.path).parts[:-1] if source.is_folder else ()
+    folders = path.relative_to(source.path).parts[:-1] if source.is_folder else ()
     pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
     return {
         key: pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string())
@@ -146,8 +146,13 @@ def _column(array: pa.Array) -> Column:
     is_integer = pa.types.is_integer(array.type)
     if is_integer or pa.types.is_floating(array.type):
         values = array.to_numpy(zero_copy_only=False).astype(float, copy=False)
-        if not (np.abs(values) >= _EXACT_INTEGERS if is_integer else np.isinf(values)).any():
-            return Column(partial(array.cast, pa.large_string()), Plain(MARKS, values))
+        n_numbers = int(np.count_nonzero(np.isfinite(values)))
+        if is_integer:
+            is_plain = not (np.abs(values) >= _EXACT_INTEGERS).any()
+        else:
+            is_plain = n_numbers + array.null_count == len(array) or not np.isinf(values).any()
+        if is_plain:
+            return Column(partial(array.cast, pa.large_string()), Plain(MARKS, values, n_numbers))
     return Column.of(_texts(array))
 
 

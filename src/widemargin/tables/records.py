@@ -16,6 +16,7 @@ import pyarrow as pa
 from widemargin.tables import delimited_loops as loops
 from widemargin.tables import limits
 from widemargin.tables.data import DataError
+from widemargin.tables.layout import Row
 from widemargin.tables.scanning import STRETCH, Text, count, padded
 
 _UNCLOSED = "a field starts with a quote, but does not end with one"
@@ -65,6 +66,16 @@ class Records:
         text = self.text.tobytes()
         return [text[start:stop] for start, stop in pairwise(self.bounds().tolist())]
 
+    def row(self, index: int) -> Row:
+        """One record, for a closer look."""
+        first, end = self.firsts[index : index + 2].tolist()
+        text = self.text.data[self.edges.item(first) + 1 : self.edges.item(end)]
+        if '"' in (joined := str(text, "utf-8")):
+            cells = self.contents(np.arange(first, end)).to_pylist()
+        else:
+            cells = joined.split(self.delimiter)
+        return Row(self.lines.item(index), cells, self.lines.item(index + 1))
+
     def contents(self, fields: np.ndarray) -> pa.Array:
         """These fields, without their quotes and outer spaces."""
         offsets = pooled(len(fields) + 1, np.int64)
@@ -79,7 +90,7 @@ class Records:
 
     def rewritten(self, texts: list[bytes]) -> Self:
         """With another regular text for each record."""
-        return replace(self.of(padded(*texts), self.delimiter, 0), lines=self.lines)
+        return replace(self.of(padded(b"".join(texts)), self.delimiter, 0), lines=self.lines)
 
 
 def pooled(size: int, dtype: type[np.generic]) -> np.ndarray:
@@ -92,37 +103,43 @@ def quoted(field: bytes) -> bytes:
 
 
 def record_blocks(
-    blocks: Iterable[tuple[int, list[Text], bool]],
-    delimiter: str,
-    place: Callable[[int], str],
-    is_sample: bool = False,
+    blocks: Iterable[tuple[int, list[Text], bool]], delimiter: str, place: Callable[[int], str]
 ) -> Iterator[tuple[Records, bool]]:
-    """The records in blocks of whole lines, each with its first line and whether it is the last.
-
-    A space as the delimiter stands for any run of blanks.
-    """
+    """The records in blocks of whole lines, each with its first line and whether it is the last."""
     rest, rest_line = b"", 0
-    separator = "\t" if delimiter == " " else delimiter
     for line, texts, is_last in blocks:
-        if delimiter == " ":
-            rows = b"".join(text.data for text in texts).splitlines()
-            texts = [padded(*(b"\t".join(_words(row)) + b"\n" for row in rows))]
         line = rest_line if rest else line
-        text = padded(rest, *(text.data for text in texts)) if rest or len(texts) != 1 else texts[0]
-        records = Records.of(text, separator, line)
-        joins_lines = records.is_open or records.lines[-1] - line > len(records)
-        is_suspect = joins_lines and separator == "\t" and _has_a_row_on_each_line(text.tobytes())
-        if is_suspect or (is_last and records.is_open) or not records.is_regular:
-            regular, unclosed = _made_regular(text.tobytes(), separator, is_last)
-            if unclosed is not None and not is_sample:
-                raise DataError(place(line + unclosed), _UNCLOSED)
-            records = Records.of(padded(regular), separator, line)
+        records, unclosed = regular_records(texts, delimiter, line, is_last, rest)
+        if unclosed is not None:
+            raise DataError(place(line + unclosed), _UNCLOSED)
         rest = records.text[records.edges[records.firsts[-1]] + 1 :].tobytes()
         rest_line = int(records.lines[-1])
         if len(rest) > limits.LINE_BYTES:
             raise DataError(place(rest_line), _UNCLOSED + " within the limit of 64 MiB")
         if len(records):
             yield records, is_last
+
+
+def regular_records(
+    texts: list[Text], delimiter: str, line: int, is_last: bool, start: bytes = b""
+) -> tuple[Records, int | None]:
+    """Also how many lines come before a quote that is never closed, if there is one.
+
+    `start` is what the records before have left over. A space as the delimiter stands for any run
+    of blanks.
+    """
+    if delimiter == " ":
+        rows = b"".join(text.data for text in texts).splitlines()
+        texts, delimiter = [padded(b"".join(b"\t".join(_words(row)) + b"\n" for row in rows))], "\t"
+    is_one = len(texts) == 1 and not start
+    text = texts[0] if is_one else padded(start, *(text.data for text in texts), allocate=pooled)
+    records = Records.of(text, delimiter, line)
+    joins_lines = records.is_open or records.lines.item(-1) - line > len(records)
+    is_suspect = joins_lines and delimiter == "\t" and _has_a_row_on_each_line(text.tobytes())
+    if records.is_regular and not is_suspect and not (is_last and records.is_open):
+        return records, None
+    regular, unclosed = _made_regular(text.tobytes(), delimiter, is_last)
+    return Records.of(padded(regular), delimiter, line), unclosed
 
 
 def _words(line: bytes) -> list[bytes]:

@@ -3,6 +3,7 @@
 They read past the end of their text, which must therefore come from `padded`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,13 @@ _STRETCH = ir.VectorType(_BYTE, STRETCH)
 
 Text = np.ndarray
 """Bytes from `padded`, or an end of them."""
+Allocator = Callable[[int, type[np.generic]], np.ndarray]
 
 
-def padded(*pieces: bytes | memoryview) -> Text:
+def padded(*pieces: bytes | memoryview, allocate: Allocator = np.empty) -> Text:
     """The pieces in a row, at the start of a larger buffer."""
-    return np.frombuffer(b"".join([*pieces, bytes(STRETCH)]), np.uint8)[:-STRETCH]
+    arrays = [np.frombuffer(piece, np.uint8) for piece in (*pieces, bytes(STRETCH))]
+    return np.concatenate(arrays, out=allocate(sum(map(len, arrays)), np.uint8))[:-STRETCH]
 
 
 def _pointer(context: Any, builder: Any, array: Any, value: Any, at: Any, kind: Any) -> Any:

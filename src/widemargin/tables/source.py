@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from widemargin.tables import limits
@@ -52,9 +53,9 @@ class Source:
     """One input and the notes about it. Use it in a `with` block."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = os.fspath(path)
-        self._is_stdin, self._is_packed = self.path == "-", False
-        self.name = "standard input" if self._is_stdin else self.path
+        self._is_stdin, self._is_packed = os.fspath(path) == "-", False
+        self.name = "standard input" if self._is_stdin else os.fspath(path)
+        self.path = Path(path)
         self._notes: set[tuple[str, str]] = set()
         self._cleanup = ExitStack()
 
@@ -79,7 +80,7 @@ class Source:
 
     @cached_property
     def _mode(self) -> int:
-        return stat.S_IFIFO if self._is_stdin else os.stat(self.path).st_mode
+        return stat.S_IFIFO if self._is_stdin else self.path.stat().st_mode
 
     @property
     def is_folder(self) -> bool:
@@ -100,7 +101,7 @@ class Source:
 
     def _read(self, size: int) -> Iterator[tuple[bytes, bool]]:
         # A reader that fails may leave this generator waiting, so the source closes the file too.
-        with self._cleanup.enter_context(open(self.path, "rb")) as file, ExitStack() as stack:
+        with self._cleanup.enter_context(self.path.open("rb")) as file, ExitStack() as stack:
             try:
                 stream, is_last = self._unpacked(file, stack), False
                 while not is_last:
@@ -109,27 +110,27 @@ class Source:
             except DAMAGE as error:
                 raise DataError(self.name, f"the file is damaged or cut short ({error})") from None
 
-    def unpacked_path(self) -> str:
+    def unpacked_path(self) -> Path:
         """A file with the unpacked bytes, for the formats that are not read front to back."""
         if not self._is_packed:
             return self.path
-        with open(self._scratch(), "wb") as copy:
+        with self._scratch().open("wb") as copy:
             for block, _ in self.blocks():
                 if copy.tell() > limits.UNPACKED_BYTES:
                     raise DataError(self.name, "it unpacks to over 32 GiB; unpack it first")
                 copy.write(block)
-        return copy.name
+        return Path(copy.name)
 
-    def _scratch(self) -> str:
-        return os.path.join(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "data")
+    def _scratch(self) -> Path:
+        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory())) / "data"
 
     def _spool(self) -> None:
         """A pipe can be read only once."""
         if stat.S_ISCHR(self._mode):
             raise DataError(self.name, "this is a device, not a data file")
-        with nullcontext(sys.stdin.buffer) if self._is_stdin else open(self.path, "rb") as pipe:
+        with nullcontext(sys.stdin.buffer) if self._is_stdin else self.path.open("rb") as pipe:
             self.path = self._scratch()
-            with open(self.path, "wb") as copy:
+            with self.path.open("wb") as copy:
                 shutil.copyfileobj(pipe, copy)
 
     def _unpacked(self, file: io.BufferedReader, stack: ExitStack) -> Any:

@@ -43,7 +43,7 @@ def classify(offsets: np.ndarray, data: np.ndarray, gaps: np.ndarray, sorts: np.
     bits = np.uint8(0)
     for at in range(np.uint64(offsets[0]), np.uint64(len(data))):
         bits = np.uint8(bits | data[at])
-    seen = FOREIGN * (bits > 127)
+    seen = FOREIGN if bits > 127 else 0
     for index in range(len(sorts)):
         start, stop = offsets[index], offsets[index + 1]
         sort = sort_of_gap(data, start, stop, gaps)

@@ -3,9 +3,11 @@
 import codecs
 from collections.abc import Iterator
 
+import numpy as np
+
 from widemargin.tables import limits
 from widemargin.tables.data import DataError, shown
-from widemargin.tables.scanning import Text, count, padded
+from widemargin.tables.scanning import Allocator, Text, count, padded
 from widemargin.tables.source import Source
 
 # What spreadsheets and editors write. Rarer code pages would only be mistaken for these.
@@ -16,7 +18,9 @@ _ENCODINGS = [
 _HOLE = bytes(512)  # what a crash or an unfinished download leaves in place of data
 
 
-def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[tuple[int, Text], bool]]:
+def line_blocks(
+    source: Source, encoding: str | None, allocate: Allocator = np.empty
+) -> Iterator[tuple[tuple[int, Text], bool]]:
     """Each block after the number of its first line, and whether it is the last.
 
     Every line ends in a line feed.
@@ -39,7 +43,7 @@ def line_blocks(source: Source, encoding: str | None) -> Iterator[tuple[tuple[in
             if sum(map(len, rest)) + (block.find(b"\n") if end else len(block)) > limits.LINE_BYTES:
                 raise DataError(source.line(line), "the line is longer than the limit of 64 MiB")
             if end:
-                lines, rest = padded(*rest, memoryview(block)[:end]), []
+                lines, rest = padded(*rest, memoryview(block)[:end], allocate=allocate), []
                 first_line, line = line, line + count(lines, ord("\n"))
                 yield (first_line, lines), is_last
             rest.append(block[end:])
