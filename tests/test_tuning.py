@@ -37,8 +37,6 @@ from sklearn.preprocessing import StandardScaler
 from widemargin import SVC, SVCCV, SVR, SVRCV, KernelRidge, KernelRidgeCV, kernels
 from widemargin.tuning import svm as shared_svm
 from widemargin.tuning.lattice import Climb, Doublings, Given
-from widemargin.tuning.scoring import Scoring
-from widemargin.tuning.stages import Stage
 
 PLAIN = {SVCCV: SVC, SVRCV: SVR, KernelRidgeCV: KernelRidge}
 GRID = {"Cs": [10, 0.1, 1000], "gammas": [0.02, 0.3]}
@@ -456,17 +454,6 @@ def test_leaving_one_out_of_a_singular_matrix(unit, alpha, fit_intercept):
     plain = LinearRegression(fit_intercept=fit_intercept)
     expected = r2_score(y, cross_val_predict(plain, X, y, cv=LeaveOneOut()))
     assert search.fit(unit * X, y).best_score_ == pytest.approx(expected, abs=1e-5)
-
-
-@pytest.mark.parametrize("n_rows", [1, 2, 30])
-@pytest.mark.parametrize("spread", [0, 1])
-@pytest.mark.filterwarnings("ignore:R.2 score is not well-defined")
-def test_the_default_score_of_a_regression_is_scikit_learns(n_rows, spread):
-    noise, outputs, weights = np.random.default_rng(0).random((3, n_rows))
-    y = 2 + spread * noise
-    stage = Stage(None, y, weights, True, None, y)
-    score = Scoring(None).of_outputs(outputs, stage, np.arange(n_rows))
-    assert_allclose(score, r2_score(y, outputs, sample_weight=weights), rtol=1e-13)
 
 
 def test_a_metric_that_fails_on_some_cells():

@@ -1,5 +1,6 @@
 """Scoring held-out predictions that were made without building a model."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.runtime.arrays import Floats, Indices, inner, take_rows
+from widemargin.runtime.arrays import Floats, Indices, take_rows
+from widemargin.tuning import metrics
 from widemargin.tuning.stages import Stage
 
 _RESPONSE_SCORER = type(get_scorer("accuracy"))  # all that it asks of a model is one response
@@ -24,17 +26,16 @@ def _default_metric(is_classifier: bool) -> str:
     return "accuracy" if is_classifier else "r2"
 
 
-def _accuracy(y: NDArray[Any], predicted: NDArray[Any], weights: Floats) -> float:
-    return float(weights[predicted == y].sum() / weights.sum())
-
-
-def _r2(y: Floats, predicted: Floats, weights: Floats) -> float | None:
-    """None for several targets, one row or no spread, which scikit-learn has rules for."""
-    if y.ndim > 1 or len(y) < 2:
+def _metric_of(scoring: Any, classes: NDArray[Any] | None) -> metrics.Metric | None:
+    """Our own form of the scorer, if we have one."""
+    name = scoring or _default_metric(classes is not None)
+    if not isinstance(name, str):
         return None
-    if not (spread := inner(weights, (y - inner(weights, y) / weights.sum()) ** 2)):
-        return None
-    return 1 - inner(weights, (y - predicted) ** 2) / spread
+    if classes is None:
+        return metrics.FOR_AMOUNTS.get(name)
+    if len(classes) == 2 and (name != "f1" or classes[1] == 1):  # it scores the label 1
+        return (metrics.FOR_CLASSES | metrics.FOR_TWO_CLASSES).get(name)
+    return metrics.FOR_CLASSES.get(name)
 
 
 class _Values(RegressorMixin, BaseEstimator):
@@ -88,7 +89,7 @@ class Scoring:
         """`classes` is None for regression."""
         self._scorer, self._classes = scorer_of(scoring, classes is not None), classes
         self.n_classes = 0 if classes is None else len(classes)
-        self._is_default = scoring in (None, _default_metric(classes is not None))
+        self._metric = _metric_of(scoring, classes)
         response = self._response(scoring, probability)
         is_binary_decision = response == "decision_function" and self.n_classes == 2
         self.needs_model = response != "predict" and not is_binary_decision
@@ -115,6 +116,8 @@ class Scoring:
 
     def of_model(self, model: Any, X: Any, stage: Stage, rows: Indices) -> float:
         """The score on these rows of the stage, which are X."""
+        if not math.isnan(score := self._by_own_metric(model, X, stage, rows)):
+            return score
         y = take_rows(stage.given_y, rows)
         if stage.is_weighted and self._takes_weights:
             try:
@@ -128,13 +131,21 @@ class Scoring:
         """From predictions, the decision values of two classes, or the codes of more."""
         if not np.isfinite(outputs).all():
             return np.nan
-        model = self._stand_in(outputs)
+        return self.of_model(self._stand_in(outputs), None, stage, rows)
+
+    def _by_own_metric(self, model: Any, X: Any, stage: Stage, rows: Indices) -> float:
+        """NaN where the scorer has to be asked."""
         weights = stage.weights[rows] if self._takes_weights else np.ones(len(rows))
-        if self._is_default and weights.any():  # the scorer's checks take longer than many a cell
-            metric = _r2 if self._classes is None else _accuracy
-            if (score := metric(stage.y[rows], model.predict(None), weights)) is not None:
-                return score
-        return self.of_model(model, None, stage, rows)
+        if self._metric is None or stage.y.ndim > 1 or not weights.any():
+            return math.nan
+        measure, sign, response = self._metric
+        truth, said = stage.y[rows], getattr(model, response)(X)
+        if self._classes is not None:
+            if response != "predict" and len(model.classes_) != self.n_classes:
+                return math.nan
+            truth = self._classes.searchsorted(truth)
+            said = self._classes.searchsorted(said) if response == "predict" else said
+        return sign * measure(truth, said, weights)
 
     def _stand_in(self, outputs: NDArray[Any]) -> Any:
         if self._classes is None:

@@ -47,9 +47,9 @@ def score_classifier(unit: Unit, team: Team, clock: Monitor) -> None:
     are_many_and_small = len(classes) >= _MANY_CLASSES and len(codes) <= _FEW_ROWS * len(classes)
     if len(classes) != unit.scoring.n_classes or are_many_and_small:
         raise Unshareable
-    weights = np.array(
-        [encode_labels(stage.y, own, class_weight).weights for own in stage.fold_weights]
-    )
+    weights = stage.fold_weights
+    if class_weight is not None:
+        weights = np.array([encode_labels(stage.y, own, class_weight).weights for own in weights])
     shared = _Shared(unit, codes, weights, team, clock)
     costs, levels = _costs(unit, range(len(unit.cells)))
     distinct_codes = codes[shared.rows]
