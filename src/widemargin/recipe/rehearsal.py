@@ -49,7 +49,7 @@ def _fits() -> list[tuple[Any, Any, Any]]:
         (SVC(kernel="precomputed"), square, two[:300]),
         (SVC(kernel="precomputed"), square.astype(np.float32), two[:300]),
         (LinearSVC(), sparse[:, :200].toarray(), two),
-        (LinearSVC(), sp.vstack([sparse[:, :200]] * 3), np.tile(two, 3)),
+        (LinearSVC(), sp.vstack([sparse[:, :200]] * 8), np.tile(two, 8)),
         (LinearSVR(), np.asfortranarray(dense), amounts),
         (SVCCV(), dense[:600], two[:600]),
         (SVCCV(Cs=[1, 2]), wide[:600], two[:600]),

@@ -84,7 +84,7 @@ def _search(
     if is_soft or coordinates.suits(rows, n_classes) or coordinates.is_cheap(rows, stiffness):
         is_live = np.ones((rows.n_rows, n_classes), np.bool_)
         fixed = rows.store, rows.index, rows.squared_norms(), codes, costs, is_live
-        passes = coordinates.Passes(partial(joint_passes, fixed), costs)
+        passes = coordinates.Passes(partial(joint_passes, fixed), 0.5 / costs)
         ending = coordinates.ascend(model, rows, linear, point, passes, judge, budget)
         point = ending.point
         point.theta[:] -= point.theta.mean(axis=0)  # rounding, which a far origin would magnify

@@ -22,6 +22,7 @@ _MOST_BOOST, _HALF_BOOSTED = 0.6, 15
 _SLOW = 0.6  # a pass that leaves more of the violation than this
 _WORK_PER_CALL = 1e8
 _MOST_FREE = 1000  # in a leap
+_FORESIGHT = 3
 _LEAP_PLIANCY = 1e5  # times that of the passes; the intercept's error shrinks about as much
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)  # Knuth's
 
@@ -82,7 +83,8 @@ def passes_by(sweep: Callable[..., Any], leap: Callable[..., Any]) -> Callable[.
             for t in range(count):
                 places[n_kept] = places[t]
                 n_kept += keep[t]
-            tally[SLOW_SWEEPS] += _REACH * violation > _SLOW * tally[REACH]
+            is_slow = _REACH * violation > _SLOW * tally[REACH]
+            tally[SLOW_SWEEPS] += is_slow
             tally[N_ACTIVE], tally[REACH] = n_kept, _REACH * violation
             tally[VISITED] += count
             tally[SWEEPS] += 1
@@ -91,7 +93,8 @@ def passes_by(sweep: Callable[..., Any], leap: Callable[..., Any]) -> Callable[.
                 return True
             if violation <= level or gap <= (tol * _squared_norm(theta) / 2 if tol else enough):
                 return True
-            tally[CREDIT] += count * visit_cost
+            # On a slow way to the last digits, a leap saves many more passes than have been made.
+            tally[CREDIT] += count * visit_cost * (_FORESIGHT if is_slow and level else 1)
             leap(fixed, places[:n_kept], changing, terms)
 
     return passes
@@ -139,15 +142,14 @@ def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) 
     """Newton's step for the free variables, which ends the passes' slow approach to the optimum."""
     store, index, _, width, split, half, linear, lower, upper, softness = fixed
     _, _, theta, beta, centres, tally = changing
-    pliancy, memory, visit_cost, _, _, _, level = terms
+    pliancy, memory, visit_cost = terms[0], terms[1], terms[2]
     free, count = np.empty(_MOST_FREE + 1, np.intp), 0
     for place in places:
         free[count] = i = place + half * (beta[0, place + half] != 0)
         count += (lower[i] < beta[0, i]) & (beta[0, i] < upper[i])
         if count > _MOST_FREE:
             return
-    # On the way to the last digits, the passes that a leap saves are many more.
-    if count == 0 or tally[CREDIT] < count**2 * (visit_cost + count) / (24 if level else 8) + width:
+    if count == 0 or tally[CREDIT] < count**2 * (visit_cost / 6 + count / 20) + width:
         return
 
     # The intercepts are as free to move as their penalty allows, up to a limit.
