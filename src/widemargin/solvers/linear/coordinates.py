@@ -30,7 +30,9 @@ from widemargin.solvers.outcome import Stop
 
 class Passes(NamedTuple):
     run: Callable[[Any, tuple[float, ...]], bool]  # from `sweeps.passes_by`, given its problem
-    pliabilities: Floats  # of the rows to visit: about how far a value has to move for each unit of β
+    pliabilities: (
+        Floats  # of the rows to visit: about how far a value has to move for each unit of β
+    )
     is_tall_and_squared: bool = False
 
 
@@ -143,5 +145,9 @@ def boxed_passes(rows: StoredRows, model: Model, loss: Loss) -> Passes:
     design = rows.store, rows.index, rows.squared_norms(), rows.n_columns
     parts = edges[1] if edges else n_rows, half if is_tube else 0
     run, n_visited = partial(sweeps.boxed_passes, (*design, *parts, *loss[:4])), n_rows - parts[1]
-    pliabilities = loss.softness if loss.softness[0] else np.abs(loss.linear).mean() / 2 / loss.costs
-    return Passes(run, pliabilities[:n_visited], loss.softness[0] > 0 and n_visited > rows.n_columns)
+    pliabilities = (
+        loss.softness if loss.softness[0] else np.abs(loss.linear).mean() / 2 / loss.costs
+    )
+    return Passes(
+        run, pliabilities[:n_visited], loss.softness[0] > 0 and n_visited > rows.n_columns
+    )

@@ -87,9 +87,13 @@ def _search(
 
 
 def _suits_descent(rows: StoredRows, costs: Floats) -> bool:
-    is_light = not rows.store.width or rows.n_rows * rows.n_columns <= _MOST_DENSE_VALUES
-    is_cheap = coordinates.is_cheap(rows, stiffness_of(rows, costs))
-    return is_cheap or (is_light and coordinates.suits(rows))
+    """Dense rows would be copied into sparse columns, so they need a reason."""
+    if not rows.store.width:
+        return True
+    stiffness = stiffness_of(rows, costs)
+    is_apt = coordinates.suits(rows) or coordinates.is_soft(stiffness, rows.n_columns, 1.0)
+    is_light = rows.n_rows * rows.n_columns <= _MOST_DENSE_VALUES
+    return coordinates.is_cheap(rows, stiffness) or (is_light and is_apt)
 
 
 class _Lasso:

@@ -112,10 +112,20 @@ def _sweep(
     store, index, squared_norms, width, split, half, linear, lower, upper, softness = fixed
     pliancy, reach, boost, _ = manner
     violation = gap = 0.0
-    first = np.intp(0)
+    first, last = np.intp(0), len(places) - 1
     for t in range(len(places)):
         i = places[t]
-        prefetch_row(store, index[places[min(t + 1, len(places) - 1)]])
+        # Each load waits for the one before: the place's numbers, its row's start, and the row.
+        later = places[min(t + 6, last)]
+        simd.prefetch(index, later)
+        simd.prefetch(linear, later)
+        simd.prefetch(softness, later)
+        simd.prefetch(lower, later)
+        simd.prefetch(upper, later)
+        simd.prefetch(beta, later)
+        simd.prefetch(squared_norms, later)
+        simd.prefetch(store.starts, index[places[min(t + 4, last)]])
+        prefetch_row(store, index[places[min(t + 2, last)]])
         offset = width + (i >= split)
         value = dot(store, index[i], theta, first) + (theta[0, offset] if pliancy else 0.0)
         if half:  # of a row's two variables, the one that is in use or else the nearer to it
