@@ -32,6 +32,7 @@ from widemargin.solvers.outcome import Certificate, Stop, certify
 # The search aims this far past each kink, or a large C would charge for rounding on the near side.
 CUSHION = 1e-12
 _TALL, _TALL_PER_COLUMN, _SAMPLE_STRIDE = 10_000, 100, 13
+_SAMPLE_GAIN = 4  # in the stiffness at which Newton overtakes passes, if it starts on a sample
 
 
 def solve(
@@ -119,11 +120,15 @@ def _search(
     point = model.point_at(loss.linear, np.zeros(order), start)
     if not budget.has_rounds:
         return Ending.at(point, judge(point), Stop.MAX_ITER)
-    is_soft = coordinates.is_soft(stiffness, order, band)
+    is_tall = rows.n_rows > max(_TALL, _TALL_PER_COLUMN * order) and not start.any()
+    is_soft = coordinates.is_soft(stiffness * (_SAMPLE_GAIN if is_tall else 1), order, band)
     if sprint.suits(model, softness > 0) and not (is_soft or budget.limit_met()):
-        found, reached = sprint.run(model, rows, loss, point, smoothing, budget)
-        if ending := budget.ending_after_round(found, verdict := judge(found)):
-            return ending
+        found, reached = point, smoothing
+        # A judge may ask for more than a small gap, and then gets the last digits.
+        for tol in [budget.tol] * (rows.n_rows > SMALL) + [0.0]:
+            found, reached = sprint.run(model, rows, loss, found, reached, tol, budget)
+            if ending := budget.ending_after_round(found, verdict := judge(found)):
+                return ending
         if verdict.certificate.converged:
             point, smoothing = found, reached
     elif is_soft or coordinates.suits(rows) or coordinates.is_cheap(rows, stiffness):
@@ -132,7 +137,7 @@ def _search(
         if ending.stop != Stop.PRECISION:
             return ending
         point = ending.point
-    elif rows.n_rows > max(_TALL, _TALL_PER_COLUMN * order) and not start.any():
+    elif is_tall:
         point = model.point_at(
             loss.linear, _guess_from_sample(model, loss, smoothing, budget), start
         )

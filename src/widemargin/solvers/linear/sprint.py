@@ -13,7 +13,7 @@ from widemargin.rows.stored import StoredRows
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import borrowing_helper, helper, inlined_jit, jit
 from widemargin.solvers.linear import boxed, cholesky
-from widemargin.solvers.linear.problems import POLISH, SMALL, Budget, Loss, Model, Point
+from widemargin.solvers.linear.problems import POLISH, Budget, Loss, Model, Point
 from widemargin.solvers.linear.schedule import Review, Step, rounds_by, settle_by
 
 _FEW_COLUMNS, _ROWS_PER_COLUMN = 64, 3  # on wider rows, `coordinates` is the quicker
@@ -33,16 +33,25 @@ def suits(model: Model, is_squared: bool) -> bool:
 
 
 def run(
-    model: Model, rows: StoredRows, loss: Loss, start: Point, smoothing: float, budget: Budget
+    model: Model,
+    rows: StoredRows,
+    loss: Loss,
+    start: Point,
+    smoothing: float,
+    tol: float,
+    budget: Budget,
 ) -> tuple[Point, float]:
-    """Also return the smoothing that was reached. The last round is for the caller to count."""
+    """To this relative gap or, if it is 0, to the last digits. Also return the last smoothing.
+
+    The last round is for the caller to count.
+    """
     order, edges = len(model.ridge), model.offsets.edges
     state, by_row = boxed.new_state(loss), np.full((3, rows.n_rows), math.inf)
     space = cholesky.workspace(5 + 2 * order, order)
     theta, beta, gradient = space[_THETA, :order], state[boxed.BETA], by_row[_GRADIENT]
     theta[:], beta[:], gradient[:] = start.theta, start.beta, start.gradient
     allowed = min(_MOST_ROUNDS, budget.max_rounds - budget.rounds)
-    tally = np.array([0.0, allowed, budget.tol * (rows.n_rows > SMALL)])
+    tally = np.array([0.0, allowed, tol])
     smoothing = _run(
         (rows.store, rows.index, rows.n_columns, edges[1] if edges else rows.n_rows),
         (loss.linear, loss.lower, loss.upper, loss.softness, loss.costs, model.ridge, model.tilt),
