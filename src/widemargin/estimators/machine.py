@@ -20,6 +20,7 @@ from widemargin.runtime.arrays import Floats, Indices, count_rows, spans, take_r
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
 from widemargin.solvers.dual.descent import Settings
+from widemargin.solvers.dual.solve import MEDIUM
 from widemargin.solvers.outcome import Certificate
 
 _CENTRED_AT_ONCE = 2**16  # values
@@ -35,6 +36,8 @@ class KernelMachine(KernelModel):
         "shrinking": checks.BOOLEAN,
         "warm_start": checks.BOOLEAN,
     }
+
+    _variables_per_row: ClassVar[int] = 1
 
     degree: int
     gamma: float | str
@@ -67,6 +70,7 @@ class KernelMachine(KernelModel):
                 Settings(tol, monitor, max_steps, bool(self.shrinking)),
                 team,
                 self._device,
+                MEDIUM // self._variables_per_row,
             )
 
     def _keep(

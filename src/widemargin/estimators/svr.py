@@ -25,6 +25,8 @@ _EPSILON = checks.number(lambda width: 0 <= width < checks.LARGEST_SIZE, "a numb
 
 
 class KernelRegressor(MultiOutputMixin, Regressor, KernelMachine, ABC):
+    _variables_per_row = 2
+
     C: float
 
     @abstractmethod

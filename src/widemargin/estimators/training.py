@@ -53,6 +53,7 @@ class Training:
     """`row_weights` count as copies of rows. `weights` adds the class weights to them.
 
     With `may_centre`, the problems do not change when a linear kernel's rows are all moved alike.
+    Up to `most_for_float64` rows, the kernel gets no float32 twin.
     """
 
     def __init__(
@@ -67,8 +68,9 @@ class Training:
         settings: Settings,
         team: Team,
         device: Device | None = None,
+        most_for_float64: int = SMALL,
     ) -> None:
-        self._device = device
+        self._device, self._most_for_float64 = device, most_for_float64
         self.X, self.settings, self._team, self._cache_size = X, settings, team, cache_size
         counted = np.where(weights > 0, row_weights, 0)
         self.formula, summary = settle_formula(X, counted, formula_of, team)
@@ -85,7 +87,7 @@ class Training:
         self.origin = origin_of(summary) if centred and summary else None
         if isinstance(X, Shards):
             self.grams = sharded_grams(formula, X, summary, team, centred)
-        elif len(rows) <= SMALL:
+        elif len(rows) <= self._most_for_float64:
             exact = build_gram(formula, X, summary, FLOAT64, team, centred, self._device)
             self.grams = Grams(exact, exact)
         else:

@@ -11,7 +11,6 @@ from widemargin.runtime.arrays import CACHE_LINE, Floats, Indices, Values, padde
 from widemargin.runtime.jit import jit
 
 _BYTES_PER_TASK, _GATHERED_PER_TASK = 2**22, 2**17
-_FEW_ROWS = 200
 _LEAST_COST = 150  # multiply-adds; cheaper values are quicker to compute again
 
 
@@ -34,13 +33,16 @@ def cache_space(n_rows: int, budget: int) -> NDArray[np.uint8]:
     return spare[-spare.ctypes.data % CACHE_LINE :]
 
 
-def with_cache(gram: Gram, columns: Indices, space: NDArray[np.uint8]) -> Gram:
-    """`gram`, kept to these distinct columns, and cached in `space` if that pays."""
+def with_cache(gram: Gram, columns: Indices, space: NDArray[np.uint8], whole: bool = False) -> Gram:
+    """`gram`, kept to these distinct columns, and cached in `space` if that pays.
+
+    `whole` says that every row will be wanted.
+    """
     if not is_worth_caching(gram) or not len(space):
         return gram
     if isinstance(gram, RemoteGram):  # `space` is never touched, and so takes no memory
         return gram.cached(columns, len(space))
-    return CachedGram(gram, columns, space[: len(space) // 8 * 8].view(gram.dtype))
+    return CachedGram(gram, columns, space[: len(space) // 8 * 8].view(gram.dtype), whole)
 
 
 class CachedGram(Gram):
@@ -50,7 +52,7 @@ class CachedGram(Gram):
     of this one, in the part of `space` that this one leaves.
     """
 
-    def __init__(self, source: Gram, columns: Indices, space: Values) -> None:
+    def __init__(self, source: Gram, columns: Indices, space: Values, whole: bool = False) -> None:
         self.dtype, self.cost, self.team = source.dtype, source.cost, source.team
         self.batch = source.batch
         self._source, self._columns = source, columns
@@ -62,7 +64,8 @@ class CachedGram(Gram):
         self._places = np.empty(columns.max() + 1, np.intp)
         self._places[columns] = np.arange(len(columns))
         self._slots = np.full(len(columns), -1)  # by place
-        if capacity == len(columns) <= max(4 * source.batch, _FEW_ROWS):  # symmetry halves it
+        self._is_whole = capacity == len(columns) and (whole or capacity <= 4 * source.batch)
+        if self._is_whole:  # symmetry halves the work
             source.fill(columns, columns, self._store)
             self._slots, self._used = np.arange(capacity), capacity
 
@@ -74,6 +77,10 @@ class CachedGram(Gram):
             self._columns = columns  # later calls are recognised by identity
             return self
         return CachedGram(self, columns, self._spare)
+
+    def block(self, rows: Indices, columns: Indices) -> Values:
+        is_store = self._is_whole and rows is columns is self._columns
+        return self._store if is_store else super().block(rows, columns)
 
     def fill(self, rows: Indices, columns: Indices, out: Values) -> None:
         is_tile = rows is columns  # most members of a tile will not move, so it stores no row

@@ -21,9 +21,18 @@ _EPS = float(np.finfo(np.float64).eps)
 
 
 @bilingual
-def is_plainly_solved(noise: float, gap: float, dual: float, tol: float) -> bool:
-    """Whether an answer of `settle` needs no closer look. `noise` is on the scale of `tol`."""
-    return noise <= min(1e-9, 1e-3 * tol) and gap <= GAP_PER_TOL * tol * abs(dual)
+def judge(
+    violation: float, noise: float, gap: float, dual: float, tol: float, scale: float, aim: float
+) -> tuple[bool, float]:
+    """Whether an answer of `settle` is plainly right, and the aim of another try, or 0 for none.
+
+    An open gap or a narrow margin may call for one. `scale` is the problem's `tolerance_scale`.
+    """
+    if not noise <= min(1e-9, 1e-3 * tol) * scale:
+        return False, 0.0
+    if violation <= tol * scale and gap <= GAP_PER_TOL * tol * abs(dual):
+        return True, 0.0
+    return False, min(aim / 5, tol * scale) if noise < aim else 0.0
 
 
 @helper

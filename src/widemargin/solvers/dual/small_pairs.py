@@ -16,14 +16,12 @@ from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.folds import held_out_on_tile
 from widemargin.solvers.dual.problems import LEAST_SEPARATION, fill
-from widemargin.solvers.dual.small import is_plainly_solved, settle
+from widemargin.solvers.dual.small import judge, settle
 from widemargin.solvers.dual.solve import SMALL
 from widemargin.solvers.dual.variables import Variables
 from widemargin.solvers.platt import fit_sigmoid
 from widemargin.solvers.voting import pair_index
 
-# Up to so many rows, a pair's whole matrix in float64 costs less than Python between its rounds.
-MEDIUM = 700
 _WITHIN_AT_ONCE = 2**21  # kernel values, in the matrices of a group of classes
 _ACROSS_AT_ONCE = 2**18  # they stay in the processor's cache, and Ctrl-C stays prompt
 _PAIRS_FOR_THREADS, _ROWS_FOR_THREADS = 50, 600
@@ -220,13 +218,11 @@ def _solve_class(
             if nu:
                 other, other_gap = offset_and_gap(variables, n_first, count)
                 offset, margin, gap = (offset + other) / 2, abs(other - offset) / 2, gap + other_gap
-            unit = min(margin, 1.0)
-            is_exact = violation <= tol * unit and is_plainly_solved(noise / unit, gap, dual, tol)
-            if is_exact or not (noise < aim and is_plainly_solved(noise / unit, 0.0, dual, tol)):
+            is_solved, aim = judge(violation, noise, gap, dual, tol, min(margin, 1.0), aim)
+            if not aim:
                 break
-            aim = min(aim / 5, tol * unit)  # to close the gap, or to suit a narrow margin
         has_w = 2 * abs(dual) > (LEAST_SEPARATION * total * reach) ** 2
-        if not (is_exact and has_w and steps <= max_steps):
+        if not (is_solved and has_w and steps <= max_steps):
             continue
 
         if calibration is not None:

@@ -12,12 +12,14 @@ from widemargin.runtime.arrays import Floats, inner
 from widemargin.solvers.dual import evidence
 from widemargin.solvers.dual.descent import Descent, Settings
 from widemargin.solvers.dual.problems import Problem
-from widemargin.solvers.dual.small import AIM, is_plainly_solved, settle
+from widemargin.solvers.dual.small import AIM, judge, settle
 from widemargin.solvers.dual.variables import Variables, find_extremes
 from widemargin.solvers.outcome import GAP_PER_TOL, Certificate, Stop, certify
 
 # Problems up to this size are solved to the last digits, in float64.
 SMALL = 200
+# Up to this size, the whole matrix in float64 costs less than Python between the rounds.
+MEDIUM = 700
 _NEGLIGIBLE = 1e-3  # of the tolerance
 _RETRIES = 3
 _WORST_SEED = 50
@@ -49,8 +51,9 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
     `space` is memory for a cache of kernel rows.
     """
     is_small = len(problem.rows) <= SMALL
-    gram = _adapt(grams.exact if is_small else grams.fast, problem, space)
-    if is_small and (solution := _solve_at_once(problem, gram, settings)):
+    is_whole = is_small or (len(problem.rows) <= MEDIUM and problem.seed is None)
+    gram = _adapt(grams.exact if is_whole else grams.fast, problem, space, is_whole)
+    if is_whole and (solution := _solve_at_once(problem, gram, settings)):
         return solution
     variables = _first_variables(problem, gram)
     descent = Descent(problem, gram, settings)
@@ -108,16 +111,20 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
 
 
 def _solve_at_once(problem: Problem, gram: Gram, settings: Settings) -> Solution | None:
-    """A small problem's solution, unless it is too ill-conditioned to be plainly right."""
+    """The solution from one tile, unless it is too ill-conditioned to be plainly right."""
     rows, linear = problem.rows, problem.linear
     beta = problem.start.copy() if problem.seed is None else _first_variables(problem, gram).beta
     variables = Variables(rows, beta, linear.copy(), problem.lower, problem.upper, problem.split)
-    steps, violation, noise = settle(
-        gram.block(rows, rows), variables, linear, *gram.rounding(), 0.0
-    )
-    offsets, gap = problem.offsets_and_gap(variables)
-    dual, scale = problem.objective(variables), problem.tolerance_scale(offsets)
-    is_solved = is_plainly_solved(noise / scale, gap, dual, settings.tol)
+    tile, (sizes, errors) = gram.block(rows, rows), gram.rounding()
+    steps, aim = 0, settings.tol * problem.unit if len(rows) > SMALL else 0.0
+    while True:
+        taken, violation, noise = settle(tile, variables, linear, sizes, errors, aim)
+        offsets, gap = problem.offsets_and_gap(variables)
+        dual, scale = problem.objective(variables), problem.tolerance_scale(offsets)
+        steps += taken
+        is_solved, aim = judge(violation, noise, gap, dual, settings.tol, scale, aim)
+        if not aim:
+            break
     if not is_solved or steps > settings.max_steps or problem.is_hopeless(dual):
         return None
     certificate = certify(True, violation, dual, gap)
@@ -125,10 +132,11 @@ def _solve_at_once(problem: Problem, gram: Gram, settings: Settings) -> Solution
     return Solution(beta, variables.gradient, offsets, certificate, steps, None, noise, gram)
 
 
-def _adapt(gram: Gram, problem: Problem, space: NDArray[np.uint8]) -> Gram:
+def _adapt(gram: Gram, problem: Problem, space: NDArray[np.uint8], whole: bool = False) -> Gram:
     if not problem.has_twins:
-        return with_cache(gram, problem.rows, space)
-    return RepeatedGram(with_cache(gram, without_repeats(problem.rows)[0], space), problem.rows)
+        return with_cache(gram, problem.rows, space, whole)
+    distinct = without_repeats(problem.rows)[0]
+    return RepeatedGram(with_cache(gram, distinct, space, whole), problem.rows)
 
 
 def _first_variables(problem: Problem, gram: Gram) -> Variables:
