@@ -19,7 +19,7 @@ KINDS = [
     *[wm.SVCCV, wm.SVRCV, wm.KernelRidgeCV],
 ]
 # On both sides of the sizes at which the solvers change method.
-_SIZES = {4: 5, 13: 15, 45: 30, 150: 22, 260: 15, 650: 11, 2300: 2}
+_SIZES = {4: 5, 13: 15, 45: 30, 150: 22, 260: 15, 650: 6, 900: 5, 2300: 2}
 
 
 @dataclass

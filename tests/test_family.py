@@ -164,3 +164,10 @@ def test_tol_tightens_for_tiny_nu_and_weights():
     exact = OneClassSVM(nu=0.05, tol=1e-7).fit(X)
     faint = OneClassSVM(nu=0.05).fit(X, sample_weight=np.full(500, 1e-7))
     assert_allclose(1e7 * faint.score_samples(X), exact.score_samples(X), rtol=0.03)
+
+
+@pytest.mark.parametrize("n_rows", [150, 300, 900])
+def test_a_one_class_decision_is_exactly_its_score_less_the_offset(n_rows):
+    X = np.random.default_rng(0).normal(size=(n_rows, 2))
+    model = OneClassSVM().fit(X)
+    assert (model.decision_function(X) == model.score_samples(X) - model.offset_).all()

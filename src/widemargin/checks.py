@@ -186,6 +186,8 @@ def check_target_length(y: Any, n_rows: int) -> None:
 def check_targets(y: Any, weights: Floats) -> Floats:
     """Real targets, in one column or several."""
     check_target_length(y, len(weights))
+    if type(y) is np.ndarray and y.dtype.kind in "biu":
+        y = y.astype(np.float64)
     if not is_plain(y, 1):
         y = check_array(on_host(y), ensure_2d=False, dtype=np.float64, input_name="y")
     if not np.abs(y[weights > 0]).max() < LARGEST_SIZE:

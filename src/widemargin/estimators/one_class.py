@@ -107,12 +107,12 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     @lazy_on_dask
     def decision_function(self, X: Any) -> Floats:
         """The signed distance from the boundary: negative for outliers."""
-        return self._evaluate(X, lambda outputs: outputs[0])
+        return self.score_samples(X) - self.offset_
 
     @lazy_on_dask
     def score_samples(self, X: Any) -> Floats:
         """The decision function without its offset. Lower is more unusual."""
-        return self.decision_function(X) + self.offset_
+        return self._evaluate(X, lambda outputs: outputs[0]) + self.offset_
 
     @lazy_on_dask
     def predict(self, X: Any) -> NDArray[np.intp]:
