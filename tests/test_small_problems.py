@@ -25,6 +25,7 @@ from widemargin.solvers.coupling import LEAST_PROBABILITY, class_probabilities
 from widemargin.solvers.dual import small_pairs
 from widemargin.solvers.dual.problems import fill
 from widemargin.solvers.dual.seeds import empty_to
+from widemargin.solvers.outcome import certify
 
 seeded = settings(max_examples=40, deadline=None, derandomize=True)
 
@@ -207,3 +208,8 @@ def test_a_search_over_many_small_classes_scores_as_scikit_learns():
     search = SVCCV(Cs=[1, 10], gammas=[0.1]).fit(X, y)
     reference = GridSearchCV(svm.SVC(gamma=0.1, tol=1e-9), {"C": [1, 10]}).fit(X, y)
     assert_allclose(*(each.cv_results_["mean_test_score"] for each in (search, reference)))
+
+
+@pytest.mark.parametrize("numbers", [(np.nan, 1, 0), (0, np.nan, 0), (0, 1, np.nan)])
+def test_nan_is_never_certified(numbers):
+    assert not certify(True, *numbers).converged

@@ -71,6 +71,7 @@ def certify(converged: bool, violation: float, dual: float, gap: float) -> Certi
     primal = dual + gap
     scale = max(abs(primal), abs(dual))
     relative = 1.0 if gap == math.inf else gap / scale if scale else 0.0
+    converged = converged and not math.isnan(primal + violation)  # NaN passes `not x > tol`
     return Certificate(converged, float(violation), float(primal), float(dual), float(relative))
 
 
