@@ -1,14 +1,13 @@
 """From a grid of cells to typed tables."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from widemargin.runtime.team import Team
 from widemargin.tables import limits
 from widemargin.tables.columns import Column
 from widemargin.tables.data import DataError, Kind, Notation, Options, Table, shown
@@ -16,10 +15,9 @@ from widemargin.tables.grid import Cells, Grid
 from widemargin.tables.kinds import Evidence
 from widemargin.tables.layout import name_key
 from widemargin.tables.source import Source
-from widemargin.tables.streams import surveyed
+from widemargin.tables.streams import map_columns, surveyed
 from widemargin.tables.trimming import data_chunks
 
-_ROWS_FOR_THREADS = 20_000
 _FEW_COLUMNS = 50  # pandas is slow with many columns unless it copies them into one block
 _TEXT = pd.StringDtype("pyarrow", np.nan)
 
@@ -40,13 +38,6 @@ def tables(source: Source, grid: Grid, options: Options, whole: bool) -> Iterato
         if not index:
             survey.decide()
         yield survey.table(parts, () if index else source.notes)
-
-
-def _each(function: Callable[[int], Any], columns: Sequence[int], n_rows: int) -> list[Any]:
-    if n_rows < _ROWS_FOR_THREADS:
-        return list(map(function, columns))
-    with Team() as team:
-        return team.map(function, columns)
 
 
 class _Survey:
@@ -107,7 +98,7 @@ class _Survey:
             return _as_text(columns, self._kinds[position])
 
         names = [self._evidence[position].name for position in self._kinds]
-        converted = _each(convert, list(self._kinds), len(lines))
+        converted = map_columns(convert, list(self._kinds), len(lines))
         if len(numbers) == len(names):
             frame = pd.DataFrame(numbers.T, columns=names, copy=False)
         else:

@@ -24,7 +24,7 @@ _FEW = 10  # distinct numbers; up to here they may be levels, such as 1, 2, 3 an
 _CODE = r"^[-+]?(0\d+|\d{17,}|9\d{15})$"  # padded with zeros, or too long for float64
 _PLACE_CODE = re.compile("[A-Z]{2}|EMEA|APAC|LATAM")  # among these, NA is Namibia or North America
 _INFINITY = r"(?i)^[-+]?(inf|infinity|∞)$"
-_MOST_CATEGORIES = 200
+_MOST_CATEGORIES, _LONGEST_CATEGORY = 200, 100
 _SAMPLE = 64
 _AMOUNT = r"[-+]?\d[\d.,]*"
 _QUANTITY = re.compile(
@@ -82,10 +82,11 @@ class Evidence:
                 is_word &= np.isnan(readings[0]) & np.isnan(readings[-1])
                 sorts |= self._add_numerals(spellings, readings, first)
             self._n_words += spellings.count(is_word)
-            for index in is_word.nonzero()[0][:_SAMPLE].tolist():
-                if len(self._some_words) > 2:
-                    break
-                self._some_words.add(spellings.distinct[index].as_py())
+            if len(self._some_words) <= 2:
+                for index in is_word.nonzero()[0][:_SAMPLE].tolist():
+                    self._some_words.add(spellings.distinct[index].as_py())
+                    if len(self._some_words) > 2:
+                        break
         for sort, is_sort in sorts.items():
             if sort not in self._first and np.count_nonzero(is_sort):
                 self._first[sort] = first(is_sort)
@@ -262,7 +263,7 @@ def _are_quantities(words: set[str]) -> bool:
 
 
 def _look_alikes(words: set[str]) -> tuple[str, str] | None:
-    texts = sorted(word for word in words if "\0" not in word)
+    texts = sorted(word for word in words if len(word) <= _LONGEST_CATEGORY and "\0" not in word)
     keys = name_key("\0".join(texts)).split("\0")  # far quicker than one at a time
     firsts: dict[str, str] = {}
     for text, key in zip(texts, keys, strict=False):

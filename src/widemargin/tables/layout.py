@@ -172,7 +172,7 @@ def _header_candidate(rows: Rows, profile: _Profile, options: Options) -> int:
     for index, (above, row) in enumerate(pairwise(rows[start:-1]), start + 1):
         is_comment = above.is_comment
         follows_details = is_comment or (above.filled <= 2 and row.line > above.next_line)
-        is_placed = follows_details or index == start + 1
+        is_placed = (follows_details or index == start + 1) and not profile.is_title(row)
         if is_placed and row.filled >= profile.filled and row.cells != rows[start].cells:
             words, numbers = profile.count(row)
             if words and not numbers and not _is_units(row, profile):

@@ -4,7 +4,7 @@ import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -20,10 +20,10 @@ from widemargin.tables.data import DataError, Options, shown
 from widemargin.tables.grid import Cells, Grid
 from widemargin.tables.numbers import MARKS
 from widemargin.tables.source import Source, by_numbers
-from widemargin.tables.streams import map_ahead, with_last
+from widemargin.tables.streams import map_columns
 
-_BATCH_BYTES = 2**25
-_MOST_ROWS = 2**16
+_BATCH_BYTES, _BYTES_FOR_THREADS = 2**25, 2**18
+_MOST_ROWS = 2**18
 _EXACT_INTEGERS = 2**53
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
@@ -31,10 +31,16 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 def grid(source: Source, options: Options) -> Grid:
     paths = _parts(source) if source.is_folder else [source.unpacked_path()]
     labels = [str(path) for path in paths] if source.is_folder else [source.name]
+    with _blamed(source.name):
+        lone = None if source.is_folder else source.cleanup.enter_context(_opened(paths[0]))
+
+    def opened(path: Path) -> AbstractContextManager["pa.parquet.ParquetFile"]:
+        return nullcontext(lone) if lone else _opened(path)
+
     names: list[str] = []
     counts = []
     for path, label in zip(paths, labels, strict=True):
-        with _opened(path, label) as file:
+        with _blamed(label), opened(path) as file:
             limits.check_columns(label, file.metadata.num_columns)
             own = _names(label, file.schema_arrow, _partition(source, path))
             names = names or own
@@ -49,35 +55,26 @@ def grid(source: Source, options: Options) -> Grid:
         part = bisect_left(starts, line) - 1
         return f"{labels[part]}, row {line - starts[part]}"
 
-    def batches() -> Iterator[tuple[int, list[pa.Array]]]:
-        line = 1
-        for path, label in zip(paths, labels, strict=True):
-            partition = _partition(source, path)
-            with _opened(path, label) as file:
-                for batch in filter(len, file.iter_batches(_batch_rows(file.metadata))):
-                    arrays = {key: pa.repeat(value, len(batch)) for key, value in partition.items()}
-                    arrays |= zip(batch.schema.names, batch.columns, strict=True)
-                    yield line, [arrays[name] for name in names]
-                    line += len(batch)
-
-    def cells(batch: tuple[int, list[pa.Array]], _: bool) -> Cells:
-        line, arrays = batch
-        with _blamed(labels[bisect_left(starts, line) - 1]):
-            columns = list(map(_column, arrays))
-        return Cells(columns, line + np.arange(len(arrays[0])), sum(each.nbytes for each in arrays))
-
     def chunks() -> Iterator[Cells]:
-        return map_ahead(cells, with_last(batches()))
+        for path, label, line in zip(paths, labels, starts, strict=False):
+            partition = _partition(source, path)
+            with _blamed(label), opened(path) as file:
+                for batch in filter(len, _batches(file)):
+                    size = len(batch)
+                    arrays = {key: pa.repeat(value, size) for key, value in partition.items()}
+                    arrays |= zip(batch.schema.names, batch.columns, strict=True)
+                    columns = map_columns(_column, [arrays[name] for name in names], size)
+                    lines, line = np.arange(line + 1, line + 1 + size), line + size
+                    yield Cells(columns, lines, batch.get_total_buffer_size())
 
     return Grid([name.strip() for name in names], chunks, place, is_sheet=False)
 
 
 @contextmanager
-def _opened(path: Path, label: str) -> Iterator["pa.parquet.ParquetFile"]:
+def _opened(path: Path) -> Iterator["pa.parquet.ParquetFile"]:
     from pyarrow.parquet import ParquetFile
 
-    # Arrow's threads read their own kind of file without the GIL.
-    with _blamed(label), pa.OSFile(os.fsencode(path)) as stream:
+    with pa.OSFile(os.fsencode(path)) as stream:  # Arrow's threads read it without the GIL
         yield ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
 
 
@@ -91,12 +88,16 @@ def _blamed(label: str) -> Iterator[None]:
         raise DataError(label, f"this is not a readable Parquet file ({error})") from None
 
 
-def _batch_rows(metadata: "pa.parquet.FileMetaData") -> int:
+def _batches(file: "pa.parquet.ParquetFile") -> Iterator[pa.RecordBatch]:
     """Fewer rows at once where they are wide, or hold long texts."""
+    metadata = file.metadata
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     stored = (group.total_byte_size // max(1, group.num_rows) for group in groups)
     row_bytes = max([8 * metadata.num_columns, *stored])
-    return max(1, min(_MOST_ROWS, _BATCH_BYTES // row_bytes))
+    return file.iter_batches(
+        max(1, min(_MOST_ROWS, _BATCH_BYTES // row_bytes)),
+        use_threads=row_bytes * metadata.num_rows > _BYTES_FOR_THREADS,
+    )
 
 
 def _parts(source: Source) -> list[Path]:

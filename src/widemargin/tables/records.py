@@ -69,11 +69,12 @@ class Records:
     def row(self, index: int) -> Row:
         """One record, for a closer look."""
         first, end = self.firsts[index : index + 2].tolist()
-        text = self.text.data[self.edges.item(first) + 1 : self.edges.item(end)]
-        if '"' in (joined := str(text, "utf-8")):
-            cells = self.contents(np.arange(first, end)).to_pylist()
-        else:
+        text, edges = self.text.data, self.edges[first : end + 1]
+        if '"' not in (joined := str(text[edges.item(0) + 1 : edges.item(-1)], "utf-8")):
             cells = joined.split(self.delimiter)
+        else:
+            fields = [str(text[at + 1 : to], "utf-8") for at, to in pairwise(edges.tolist())]
+            cells = [each[1:-1].replace('""', '"') if '"' in each else each for each in fields]
         return Row(self.lines.item(index), cells, self.lines.item(index + 1))
 
     def contents(self, fields: np.ndarray) -> pa.Array:

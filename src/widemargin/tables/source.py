@@ -57,13 +57,13 @@ class Source:
         self.name = "standard input" if self._is_stdin else os.fspath(path)
         self.path = Path(path)
         self._notes: set[tuple[str, str]] = set()
-        self._cleanup = ExitStack()
+        self.cleanup = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+        self.cleanup.close()
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -101,7 +101,7 @@ class Source:
 
     def _read(self, size: int) -> Iterator[tuple[bytes, bool]]:
         # A reader that fails may leave this generator waiting, so the source closes the file too.
-        with self._cleanup.enter_context(self.path.open("rb")) as file, ExitStack() as stack:
+        with self.cleanup.enter_context(self.path.open("rb")) as file, ExitStack() as stack:
             try:
                 stream, is_last = self._unpacked(file, stack), False
                 while not is_last:
@@ -122,7 +122,7 @@ class Source:
         return Path(copy.name)
 
     def _scratch(self) -> Path:
-        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory())) / "data"
+        return Path(self.cleanup.enter_context(tempfile.TemporaryDirectory())) / "data"
 
     def _spool(self) -> None:
         """A pipe can be read only once."""

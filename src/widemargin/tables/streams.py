@@ -1,7 +1,7 @@
 """Small tools for streams of blocks."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice, pairwise, starmap
 from threading import Event
@@ -12,6 +12,7 @@ from widemargin.runtime.team import Team
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+ROWS_FOR_THREADS = 20_000
 _MOST_THREADS = 6  # they read the blocks one at a time, which cannot feed more
 
 
@@ -42,6 +43,16 @@ def surveyed(
             held.clear()
         held.append(item)
     return iter([held]) if len(held) == n_items else ([item] for item in read())
+
+
+def map_columns(
+    function: Callable[[Item], Result], columns: Sequence[Item], n_rows: int
+) -> list[Result]:
+    """On several threads, if the columns are long enough to repay that."""
+    if n_rows < ROWS_FOR_THREADS:
+        return list(map(function, columns))
+    with Team() as team:
+        return team.map(function, columns)
 
 
 def map_ahead(
