@@ -80,6 +80,7 @@ SAME = {
     "spaces": as_csv(quoting=csv.QUOTE_ALL).replace('","', '" , "'),
     "padded": as_csv([[f" {cell}  " for cell in row] for row in (HEADER, *ROWS)]),
     "CRLF": as_csv(lineterminator="\r\n"),
+    "mixed line ends": CLEAN.replace("yes\n", "yes\r").replace("no\n", "no\r\n"),
     "CR": as_csv(lineterminator="\r"),
     "no last line end": CLEAN.rstrip(),
     "blank rows": "\n" + CLEAN.replace("no\n", "no\n\n  \n,,,\n"),
@@ -167,6 +168,9 @@ def test_encodings(read, encoding, words):
         (["1.234.567", "1.234"], [1234567, 1234]),
         (["31.01.2024", "01.02.2024"], ["31.01.2024", "01.02.2024"]),
         (["10:30", "11:45"], ["10:30", "11:45"]),
+        (["2024-01-31", "1/2", "5-"], ["2024-01-31", "1/2", "5-"]),
+        (["1,234", "1,5e3"], [1.234, 1500]),
+        (["1.234", "007"], ["1.234", "007"]),
     ],
 )
 def test_values(read, cells, expected):
@@ -191,6 +195,7 @@ def test_values(read, cells, expected):
         ("a,b\n$1,1\n€2,2\n", "line 3, column 'a': '€2' has another unit"),
         ("a,b\n5%,1\n0.5,2\n", "another unit"),
         ("a;b\n1.234;x\n2.500;y\n", "line 2, column 'a': '1.234' may have .* --decimal"),
+        ("a;b\n7;x\n2.000;y\n", "line 3, column 'a': '2.000' may have"),
         ("a\tb\n1,234\tx\n2,500\ty\n", "--decimal"),
         ("a,b\nu|v,1\nw|x,2\nq|r,3,4\n", "line 4: expected 2 fields"),
         ("a,b\n1,2\n3,4\n5,6\n\nc,d\n7,8\n", "line 6: a second table"),
@@ -381,6 +386,8 @@ def test_long_numbers_are_correctly_rounded(read):
     odd = (2 * rng.integers(2**52, 2**53, 1000) + 1).tolist()  # halfway between two floats
     texts += [f"{tie}.0e0" for tie in odd] + [f"{5 * tie}e-1" for tie in odd]
     texts += [f"{5 * tie + step}e-1" for tie in odd for step in (-1, 1)]
+    texts += [f"{tie}.{digit * 12}1" for tie in odd for digit in "09"]
+    texts += [f"{tie - 1}.{'9' * 20}" for tie in odd]
     assert list(read("x\n" + "\n".join(texts)).frame["x"]) == list(map(float, texts))
 
 

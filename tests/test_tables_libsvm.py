@@ -63,9 +63,7 @@ def test_matches_scikit_learn_whole_and_in_pieces(path, monkeypatch, zero_based)
         assert all(part.zero_based == zero_based for part in parts)
 
 
-@pytest.mark.parametrize("few", [0, 10**6])
-def test_numbers_are_correctly_rounded(path, monkeypatch, few):
-    monkeypatch.setattr(libsvm, "_FEW_NUMBERS", few)
+def test_numbers_are_correctly_rounded(path):
     rng = np.random.default_rng(0)
     values = rng.normal(size=2000) * 10.0 ** rng.integers(-30, 30, 2000)
     texts = [

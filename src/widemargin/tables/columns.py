@@ -10,16 +10,18 @@ from widemargin.tables.spellings import Spellings
 
 
 class Plain(NamedTuple):
-    """Finite numbers and gaps that leave nothing to judge."""
+    """Finite numbers and gaps that leave nothing to judge, except perhaps the decimal mark."""
 
     marks: str
     """The decimal marks that give these values."""
     values: np.ndarray
     n_numbers: int
+    is_ambiguous: bool = False
+    """Whether their one mark could as well be setting off thousands."""
 
-    @classmethod
-    def of(cls, marks: str, values: np.ndarray) -> Self:
-        return cls(marks, values, int(np.count_nonzero(values == values)))
+
+def n_numbers(values: np.ndarray) -> int:
+    return int(np.count_nonzero(np.isfinite(values)))
 
 
 class Column:
@@ -45,9 +47,10 @@ class Column:
 
     def taken(self, rows: np.ndarray) -> Self:
         texts, plain = self.texts, self.plain
-        return type(self)(
-            lambda: texts().take(rows), plain and Plain.of(plain.marks, plain.values[rows])
-        )
+        if plain:
+            values = plain.values[rows]
+            plain = plain._replace(values=values, n_numbers=n_numbers(values))
+        return type(self)(lambda: texts().take(rows), plain)
 
     def as_numbers(self, mark: str) -> np.ndarray:
         """NaN for gaps, and for what is not a number."""

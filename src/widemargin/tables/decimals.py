@@ -7,12 +7,12 @@ import numpy as np
 from numba.extending import intrinsic
 
 from widemargin.runtime.jit import borrowing_helper
-from widemargin.tables.scanning import byte_at, lowest_bit
+from widemargin.tables.scanning import byte_at, lowest_bit, word_at
 
 PLUS, MINUS, POINT, ZERO, _E = b"+-.0e"
 NO_NUMBER = 255
 _EXACT_DIGITS, _EXACT_POWER = 15, 22
-_FULL = 10**17
+FULL = 10**17  # a mantissa from here on may have lost its last digits
 _ONES = 0x0101010101010101
 
 # Each power of ten from -_REACH to _REACH as the sum of two floats.
@@ -23,13 +23,16 @@ _POWER_RESTS = np.array([power - Fraction(float(power)) for power in _FRACTIONS]
 
 
 @borrowing_helper
-def digits(text: np.ndarray, at: int, value: int) -> tuple[int, int]:
-    """Where the digits at `at` end, and `value` with them appended. It stops growing at _FULL."""
+def digits(text: np.ndarray, at: int, value: int) -> tuple[int, int, int]:
+    """Where the digits at `at` end, `value` with them appended, and how many did not fit in it."""
+    n_dropped = 0
     while (byte_at(text, at) >= ZERO) & (byte_at(text, at) <= ZERO + 9):
-        if value < _FULL:
+        if value < FULL:
             value = 10 * value + (byte_at(text, at) - ZERO)
+        else:
+            n_dropped += 1
         at += 1
-    return at, value
+    return at, value, n_dropped
 
 
 @borrowing_helper
@@ -51,9 +54,9 @@ def rounded(mantissa: int, power: int) -> float:
     product = high * scale
     small_terms = high * _POWER_RESTS[index] + (mantissa - int(high)) * scale
     rest = _fma(high, scale, -product) + small_terms
-    doubt = product * 2.0**-90
+    doubt = scale if mantissa >= FULL else product * 2.0**-90
     is_settled = product + (rest - doubt) == product + (rest + doubt)
-    return product + rest if is_settled & (mantissa < _FULL) & (abs(power) <= _REACH) else np.inf
+    return product + rest if is_settled & (abs(power) <= _REACH) else np.inf
 
 
 @borrowing_helper
@@ -80,19 +83,25 @@ def eight_digits(word: int, size: int) -> tuple[int, int, int]:
 def number(text: np.ndarray, start: int, other_mark: int) -> tuple[int, int, float]:
     """Where the whole part ends, where the number ends, and its value.
 
-    A number that cannot be rounded here, as one of over 17 digits, is left open for the caller, as
+    A number that cannot be rounded here, as one next to a tie, is left open for the caller, as
     infinity. What is no number is NaN.
     """
     first = start + is_sign(byte_at(text, start))
-    point, mantissa = digits(text, first, 0)
-    at, n_digits, power = point, point - first, 0
+    point, mantissa, power = digits(text, first, 0)
+    at, n_digits = point, point - first
     if (byte_at(text, point) == POINT) | (byte_at(text, point) == other_mark):
-        at, mantissa = digits(text, point + 1, mantissa)
-        power = point + 1 - at
-        n_digits -= power
+        at += 1
+        while mantissa < FULL // 10**7:  # then there is room for eight more
+            part, other, _ = eight_digits(word_at(text, at), 8)
+            if other:
+                break
+            at, mantissa = at + 8, mantissa * 10**8 + part
+        at, mantissa, n_dropped = digits(text, at, mantissa)
+        n_digits += at - point - 1
+        power -= at - point - 1 - n_dropped
     if byte_at(text, at) | 32 == _E:
         first = at + 1 + is_sign(byte_at(text, at + 1))
-        at, exponent = digits(text, first, 0)
+        at, exponent, _ = digits(text, first, 0)
         power += -exponent if byte_at(text, first - 1) == MINUS else exponent
         n_digits *= at > first
     if n_digits == 0:

@@ -6,7 +6,17 @@ A field runs from just after one of the `edges` to the next, and is named by the
 import numpy as np
 
 from widemargin.runtime.jit import borrowing_helper, jit
-from widemargin.tables.decimals import MINUS, POINT, ZERO, eight_digits, is_sign, number, rounded
+from widemargin.tables.decimals import (
+    FULL,
+    MINUS,
+    POINT,
+    ZERO,
+    digits,
+    eight_digits,
+    is_sign,
+    number,
+    rounded,
+)
 from widemargin.tables.scanning import (
     STRETCH,
     byte_at,
@@ -19,8 +29,9 @@ from widemargin.tables.scanning import (
 from widemargin.tables.spelling_loops import NONE, sort_of_gap
 
 # What a column's cells have shown. A mark is sure where it cannot be setting off thousands.
-HAS_POINT, SURE_POINT, HAS_COMMA, SURE_COMMA = (1 << bit for bit in range(4))
-HAS_CODE, HAS_WORD, HAS_OPEN, HAS_GAP, HAS_GAP_WORD = (1 << bit for bit in range(4, 9))
+HAS_POINT, HAS_COMMA, HAS_SURE_MARK, HAS_CODE, HAS_WORD, HAS_OPEN, HAS_GAP, HAS_GAP_WORD = (
+    1 << bit for bit in range(8)
+)
 EDGES_AT_ONCE = 8
 
 _BAND = 128  # rows whose text stays in the cache while their columns are read in turn
@@ -89,8 +100,8 @@ def _signs_of(initial: int, size: int, n_whole: int, mark: int, value: float) ->
     is_whole, has_zero_first = n_whole == size, initial == ZERO
     is_code = is_whole & ((has_zero_first & (size > 1)) | (abs(value) >= 2**53))
     is_sure = (size - n_whole != 4) | (n_whole > 3) | (n_whole == 0) | has_zero_first
-    signs = (HAS_POINT + SURE_POINT * is_sure) * (not is_whole)
-    signs = signs * (mark == POINT) | HAS_COMMA * signs * (mark == _COMMA)
+    signs = (HAS_POINT * (mark == POINT) | HAS_COMMA * (mark == _COMMA)) * (not is_whole)
+    signs |= HAS_SURE_MARK * (is_sure & (signs != 0))
     return signs | HAS_CODE * is_code | HAS_OPEN * (value == np.inf)
 
 
@@ -128,7 +139,7 @@ def _read_bare(
             )
         for row in range(len(firsts)):
             scratch[_WORD + row] = word_at(text, scratch[_WORD + row])
-        most, tenth = 10**18 // unit, unit // 10  # too much to round, but no overflow
+        most, tenth = 10 * FULL // unit, unit // 10  # too much to be valid, but no overflow
         for row in range(len(firsts)):
             size = min(scratch[_SIZE + row] - n_later, 8)
             part, mark, n_decimals = eight_digits(scratch[_WORD + row], size)
@@ -144,6 +155,7 @@ def _read_bare(
             scratch[_DECIMALS + row],
         )
         is_valid = (mark <= POINT) & (size > (mark != 0)) & (size <= _LONGEST_BARE)
+        is_valid &= scratch[_MANTISSA + row] < FULL
         value = rounded(scratch[_MANTISSA + row], -n_decimals)
         n_whole = size - n_decimals - (mark != 0)
         seen |= _signs_of(scratch[_INITIAL + row], size, n_whole, mark, value) * is_valid
@@ -162,7 +174,8 @@ def _read_any(text: np.ndarray, start: int, stop: int, gaps: np.ndarray) -> tupl
         return np.nan, HAS_GAP | HAS_GAP_WORD if is_gap else HAS_WORD
     first = start + is_sign(byte_at(text, start))
     initial, mark = byte_at(text, first), byte_at(text, point)
-    return value, _signs_of(initial, end - first, point - first, mark, value)
+    is_no_group = end - point == 4 and digits(text, point + 1, 0)[0] < end  # as in 1.5e3
+    return value, _signs_of(initial, end - first + is_no_group, point - first, mark, value)
 
 
 @jit

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from widemargin.tables import limits
-from widemargin.tables.columns import Column, Plain
+from widemargin.tables.columns import Column, Plain, n_numbers
 from widemargin.tables.data import DataError, Options, shown
 from widemargin.tables.grid import Cells, Grid
 from widemargin.tables.layout import BLANKS, SAMPLE_ROWS, Row, Rows, find_layout, footer_start
@@ -63,7 +63,8 @@ def _column(values: tuple[Any, ...], decimal: str) -> Column:
     ):
         return Column(texts)
     numbers = [np.nan if x == "" else x for x in values] if str in types else values
-    return Column(texts, Plain.of(MARKS, np.array(numbers, float)))
+    floats = np.array(numbers, float)
+    return Column(texts, Plain(MARKS, floats, n_numbers(floats)))
 
 
 def _text(value: Any, decimal: str) -> str:

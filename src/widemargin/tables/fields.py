@@ -7,16 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from widemargin.tables import delimited_loops as loops
-from widemargin.tables.columns import Column, Plain
+from widemargin.tables.columns import Column, Plain, n_numbers
 from widemargin.tables.grid import Cells
 from widemargin.tables.numbers import MARKS
 from widemargin.tables.records import Records, pooled
 from widemargin.tables.spellings import GAP_TABLE
 
-_POINT_SIGNS = loops.HAS_POINT | loops.SURE_POINT
-_COMMA_SIGNS = loops.HAS_COMMA | loops.SURE_COMMA
 _PROSE_BYTES = 32  # a field, on average
-_MARKS_BY_SIGNS = {0: MARKS, _POINT_SIGNS: ".", _COMMA_SIGNS: ","}
+_MARKS_BY_SIGNS = {0: MARKS, loops.HAS_POINT: ".", loops.HAS_COMMA: ","}
 
 
 def split(records: Records, width: int) -> Cells:
@@ -50,8 +48,9 @@ def split(records: Records, width: int) -> Cells:
 def _plain(
     records: Records, firsts: np.ndarray, column: int, values: np.ndarray, signs: int
 ) -> Plain | None:
-    marks = _MARKS_BY_SIGNS.get(signs & (_POINT_SIGNS | _COMMA_SIGNS))
-    if marks is None or signs & loops.HAS_WORD or (marks == MARKS and signs & loops.HAS_CODE):
+    marks = _MARKS_BY_SIGNS.get(signs & (loops.HAS_POINT | loops.HAS_COMMA))
+    is_sure = signs & loops.HAS_SURE_MARK
+    if marks is None or signs & loops.HAS_WORD or (signs & loops.HAS_CODE and not is_sure):
         return None
     if signs & loops.HAS_GAP_WORD and np.isnan(values).all():
         return None
@@ -61,4 +60,5 @@ def _plain(
         values[rows] = (pc.replace_substring(texts, ",", ".") if marks == "," else texts).cast("f8")
         if np.isinf(values).any():
             return None
-    return Plain.of(marks, values) if signs & loops.HAS_GAP else Plain(marks, values, len(values))
+    count = n_numbers(values) if signs & loops.HAS_GAP else len(values)
+    return Plain(marks, values, count, marks != MARKS and not is_sure)

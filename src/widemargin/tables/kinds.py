@@ -7,10 +7,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from widemargin.tables import numbers
-from widemargin.tables.columns import Column
+from widemargin.tables.columns import Column, Plain
 from widemargin.tables.data import DataError, Kind, Notation, shown
 from widemargin.tables.grid import Grid
 from widemargin.tables.layout import name_key
@@ -63,7 +64,7 @@ class Evidence:
     def add(self, column: Column, lines: np.ndarray) -> None:
         wants_numbers = self._stated in (None, "number")
         if wants_numbers and column.plain and self._marks in (MARKS, *column.plain.marks):
-            self._add_plain(lines, *column.plain)
+            self._add_plain(lines, column.plain, column.texts)
             return
         spellings = column.spellings
         self.is_empty &= spellings.seen == EMPTY
@@ -91,15 +92,22 @@ class Evidence:
             if sort not in self._first and np.count_nonzero(is_sort):
                 self._first[sort] = first(is_sort)
 
-    def _add_plain(self, lines: np.ndarray, marks: str, values: np.ndarray, count: int) -> None:
+    def _add_plain(self, lines: np.ndarray, plain: Plain, texts: Callable[[], pa.Array]) -> None:
         # On wide tables NumPy's cost for each call would tell, so this looks at single values.
-        self.is_empty &= not count
-        self._n_numbers += count
-        if marks == MARKS and len(self._some_numbers) <= _FEW:
+        marks, values = plain.marks, plain.values
+        self.is_empty &= not plain.n_numbers
+        self._n_numbers += plain.n_numbers
+        if marks != MARKS and not plain.is_ambiguous:
+            if marks not in self._first:
+                row = 0 if values.item(0) % 1 > 0 else int((values % 1 > 0).argmax())
+                self._first[marks] = Cell(lines.item(row), values.item(row), marks)
+        elif len(self._some_numbers) <= _FEW:
             self._some_numbers.update([x for x in values[:_SAMPLE].tolist() if x == x])
-        if marks != MARKS and marks not in self._first:
-            row = 0 if values.item(0) % 1 > 0 else int((values % 1 > 0).argmax())
-            self._first[marks] = Cell(lines.item(row), values.item(row), marks)
+        if plain.is_ambiguous and "ambiguous" not in self._first:
+            for row, text in enumerate(map(str, texts())):
+                if numbers.is_ambiguous(text):
+                    self._first["ambiguous"] = Cell(lines.item(row), text)
+                    break
         # Workbooks and Parquet store 10% as 0.1, so there a small number shows no unit.
         least = 0 if self._grid.delimiter else 1
         if "" not in self._units:

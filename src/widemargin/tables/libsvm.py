@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Unpack
 
 import numpy as np
@@ -25,7 +24,6 @@ _PROBLEMS = {
     loops.DISORDER: "indices must rise along a line, but {} comes after a larger or equal one",
     loops.HUGE_INDEX: f"the index in {{}} is over the limit of {limits.FEATURE_INDEX:,}",
 }
-_FEW_NUMBERS = 30_000  # too few to be worth loading Arrow for
 
 
 @dataclass
@@ -125,16 +123,17 @@ def _parse(source: Source, first_line: int, text: Text) -> _Block:
     lines, qids = np.empty((2, n_lines), np.int64)
     ends = np.zeros(n_lines + 1, np.int64)
     indices, numbers = np.empty(n_pairs, np.int32), np.empty(n_pairs + n_lines)
-    open_slots, open_ends = np.zeros((2, len(numbers) + 1), np.int32)
-    open_text = np.empty_like(text)
-    fault, position, n_rows, n_open = loops.parse(
-        text,
-        limits.FEATURE_INDEX,
-        *(lines, qids, ends, indices, numbers, open_slots, open_ends, open_text),
+    unrounded = np.empty((len(numbers), 3), np.int32)
+    fault, position, n_rows, n_unrounded = loops.parse(
+        text, limits.FEATURE_INDEX, lines, qids, ends, indices, numbers, unrounded
     )
     if fault:
         raise _error(source, first_line, text.tobytes(), fault, position)
-    numbers[open_slots[:n_open]] = _long_numbers(open_text, open_ends[: n_open + 1])
+    slots, starts, stops = unrounded[:n_unrounded].T
+    data = text.data
+    numbers[slots] = [
+        float(data[a:b]) for a, b in zip(starts.tolist(), stops.tolist(), strict=True)
+    ]
     parsed = _Block(
         lines[:n_rows] + first_line,
         numbers[n_pairs : n_pairs + n_rows],
@@ -143,21 +142,10 @@ def _parse(source: Source, first_line: int, text: Text) -> _Block:
         indices[: ends[n_rows]],
         numbers[: ends[n_rows]],
     )
-    for slot in open_slots[:n_open][np.isinf(numbers[open_slots[:n_open]])]:
+    for slot in slots[np.isinf(numbers[slots])]:
         line = parsed.line_of_value(slot) if slot < n_pairs else parsed.lines[slot - n_pairs]
         raise DataError(source.line(line), "a number is too large for float64")
     return parsed
-
-
-def _long_numbers(text: np.ndarray, ends: np.ndarray) -> Sequence[float] | np.ndarray:
-    if len(ends) <= _FEW_NUMBERS:
-        joined, bounds = text[: ends[-1]].tobytes(), ends.tolist()
-        return [float(joined[start:end]) for start, end in pairwise(bounds)]
-    import pyarrow as pa
-
-    buffers = [None, pa.py_buffer(ends), pa.py_buffer(text)]
-    numbers = pa.Array.from_buffers(pa.string(), len(ends) - 1, buffers).cast(pa.float64())
-    return np.frombuffer(numbers.buffers()[1], np.float64, len(numbers))
 
 
 def _error(source: Source, first_line: int, block: bytes, fault: int, position: int) -> DataError:

@@ -25,14 +25,12 @@ def parse(
     ends: np.ndarray,
     indices: np.ndarray,
     numbers: np.ndarray,
-    open_slots: np.ndarray,
-    open_ends: np.ndarray,
-    open_text: np.ndarray,
+    unrounded: np.ndarray,
 ) -> tuple[int, int, int, int]:
-    """Parse padded lines. Returns (fault, its position, rows, open numbers).
+    """Parse padded lines. Returns (fault, its position, rows, unrounded numbers).
 
-    `numbers` takes the values, and then from `len(indices)` on the labels. The text of each number
-    that is too long to round here goes to `open_text`, and its place to `open_slots`.
+    `numbers` takes the values, and then from `len(indices)` on the labels. Each that cannot be
+    rounded here gets a row of `unrounded`: its place in `numbers`, its start and its end.
     """
     at = line = n_rows = n_values = n_open = 0
     previous, in_row = -1, False
@@ -56,7 +54,7 @@ def parse(
         if is_first:
             lines[n_rows], qids[n_rows], numbers[len(indices) + n_rows] = line, NO_QID, np.nan
             in_row = True
-        at, index = digits(text, token, 0)
+        at, index, _ = digits(text, token, 0)
         if at > token and text[at] == _COLON:
             if index <= previous or index > largest_index:
                 return DISORDER if index <= previous else HUGE_INDEX, token, 0, 0
@@ -71,7 +69,7 @@ def parse(
             if text[token + 3] != _COLON or previous >= 0 or qids[n_rows] != NO_QID:
                 return BAD_QID, token, 0, 0
             start = token + 4 + (text[token + 4] == MINUS)
-            at, qid = digits(text, start, 0)
+            at, qid, _ = digits(text, start, 0)
             if not 0 < at - start <= 18 or not _ends_token(text[at]):
                 return BAD_QID, token, 0, 0
             qids[n_rows] = -qid if text[start - 1] == MINUS else qid
@@ -86,10 +84,6 @@ def parse(
             return fault, token, 0, 0
         numbers[slot] = value
         if value == np.inf:
-            shift = open_ends[n_open] - start
-            for position in range(start, at):
-                open_text[np.uint64(position + shift)] = text[np.uint64(position)]
-            open_slots[n_open] = slot
+            unrounded[n_open, 0], unrounded[n_open, 1], unrounded[n_open, 2] = slot, start, at
             n_open += 1
-            open_ends[n_open] = at + shift
     return OK, 0, n_rows, n_open

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from widemargin.tables import limits
-from widemargin.tables.columns import Column, Plain
+from widemargin.tables.columns import Column, Plain, n_numbers
 from widemargin.tables.data import DataError, Options, shown
 from widemargin.tables.grid import Cells, Grid
 from widemargin.tables.numbers import MARKS
@@ -147,13 +147,13 @@ def _column(array: pa.Array) -> Column:
     is_integer = pa.types.is_integer(array.type)
     if is_integer or pa.types.is_floating(array.type):
         values = array.to_numpy(zero_copy_only=False).astype(float, copy=False)
-        n_numbers = int(np.count_nonzero(np.isfinite(values)))
+        count = n_numbers(values)
         if is_integer:
             is_plain = not (np.abs(values) >= _EXACT_INTEGERS).any()
         else:
-            is_plain = n_numbers + array.null_count == len(array) or not np.isinf(values).any()
+            is_plain = count + array.null_count == len(array) or not np.isinf(values).any()
         if is_plain:
-            return Column(partial(array.cast, pa.large_string()), Plain(MARKS, values, n_numbers))
+            return Column(partial(array.cast, pa.large_string()), Plain(MARKS, values, count))
     return Column.of(_texts(array))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from widemargin.runtime.jit import borrowing_helper, jit
+from widemargin.tables.decimals import MINUS, ZERO
 from widemargin.tables.scanning import byte_at, word_at
 
 # Each text is of one sort. A level is a gap only among numbers, and a numeral may be a number.
@@ -11,7 +12,7 @@ EMPTY, NA, GAP_WORD, NONE, LEVEL, NUMERAL, WORD = (1 << bit for bit in range(7))
 PADDED, FOREIGN = 1 << 7, 1 << 8
 
 _TRIAL_ROWS = 1000
-_SPACE, _FIRST_LETTER = b" A"
+_SPACE, _SLASH, _COLON, _FIRST_LETTER = b" /:A"
 _MIXER = 0x5851F42D4C957F2D
 
 
@@ -37,6 +38,15 @@ def sort_of_gap(data: np.ndarray, start: int, stop: int, gaps: np.ndarray) -> in
     return sort
 
 
+@borrowing_helper
+def _is_date(data: np.ndarray, start: int, stop: int) -> bool:
+    """Or a time: digits, a dash, slash or colon, and more. The pattern of numbers is far slower."""
+    at = start
+    while at < stop - 1 and ZERO <= byte_at(data, at) <= ZERO + 9:
+        at += 1
+    return start < at < stop - 1 and byte_at(data, at) in (MINUS, _SLASH, _COLON)
+
+
 @jit
 def classify(offsets: np.ndarray, data: np.ndarray, gaps: np.ndarray, sorts: np.ndarray) -> int:
     """Fill in each text's sort. Returns all that occur, with PADDED and FOREIGN if they do."""
@@ -50,7 +60,8 @@ def classify(offsets: np.ndarray, data: np.ndarray, gaps: np.ndarray, sorts: np.
         if start < stop:
             initial = byte_at(data, start)
             seen |= PADDED * (min(initial, byte_at(data, stop - 1)) <= _SPACE)
-            sort = sort or (WORD if _FIRST_LETTER <= initial <= 127 else NUMERAL)
+            is_word = _FIRST_LETTER <= initial <= 127 or _is_date(data, start, stop)
+            sort = sort or (WORD if is_word else NUMERAL)
         sorts[index] = sort
         seen |= sort
     return seen

@@ -108,10 +108,11 @@ def _encoded(texts: pa.Array) -> tuple[pa.Array, np.ndarray | None]:
 
 
 def _tidied(texts: pa.Array, seen: int) -> pa.Array:
-    if not seen & loops.FOREIGN:
-        return pc.utf8_trim(texts, BLANKS)
-    texts.validate(full=True)  # a damaged Parquet file may hold any bytes
+    if seen & loops.FOREIGN:
+        texts.validate(full=True)  # a damaged Parquet file may hold any bytes
     texts = pc.utf8_trim(texts, BLANKS)
+    if unicodedata.is_normalized("NFKC", str(_buffers(texts)[1].data, "utf-8")):
+        return texts
     is_foreign = pc.invert(pc.string_is_ascii(texts))
     normal = [_normalised(text) for text in texts.filter(is_foreign).to_pylist()]
     return pc.replace_with_mask(texts, is_foreign, pa.array(normal, texts.type))

@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice, pairwise, starmap
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice, starmap
 from threading import Event
 from typing import TypeVar
 
@@ -77,11 +77,13 @@ def map_ahead(
             next_turn.set()
         return [function(*item)] if item else []
 
-    turns = pairwise(iter(Event, None))
+    def submitted(turn: Event) -> Iterator[Future[list[Result]]]:
+        turn.set()
+        while True:
+            yield pool.submit(work, turn, turn := Event())
+
     with ThreadPoolExecutor(n_threads) as pool:
-        first_turns = next(turns)
-        first_turns[0].set()
-        futures = (pool.submit(work, *pair) for pair in chain([first_turns], turns))
+        futures = submitted(Event())
         pending = deque(islice(futures, n_threads + 1))
         while results := pending.popleft().result():
             pending.append(next(futures))

@@ -33,7 +33,7 @@ def line_blocks(
                 block, follows_return = block.removeprefix(b"\n"), False
             if b"\r" in block:
                 follows_return = block.endswith(b"\r")
-                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                block = _with_line_feeds(block)
             if b"\0" in block and (hole := block.find(_HOLE)) >= 0:
                 place = source.line(line + block.count(b"\n", 0, hole))
                 raise DataError(place, "a run of zero bytes; the file is damaged, or is not text")
@@ -54,6 +54,17 @@ def line_blocks(
             f"this is not in {encoding or 'the encoding of the lines above'}; "
             "pass the right --encoding, or save the file as UTF-8",
         ) from None
+
+
+def _with_line_feeds(block: bytes) -> bytes:
+    """In place of CRLF and CR. `replace` takes ten times as long over a pair of bytes."""
+    codes = np.frombuffer(block, np.uint8)
+    returns = (codes == ord("\r")).nonzero()[0]
+    if len(lone := returns[codes.take(returns + 1, mode="clip") != ord("\n")]):
+        codes = codes.copy()
+        codes[lone] = ord("\n")
+        block = codes.tobytes()
+    return block.replace(b"\r", b"")
 
 
 def _as_utf8(source: Source, encoding: str | None) -> Iterator[tuple[bytes, bool]]:
