@@ -193,6 +193,18 @@ def test_regression_cells(search, n_targets):
     assert_as_grid_search(sklearn.clone(search).set_params(cv=3), X, y)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_polynomial_that_turns_out_to_need_its_feature_space(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(1, 0.2, (12, 1))
+    y = 500 * (X[:, 0] - 1) + random.normal(1000, 50, 12)
+    model = SVR(kernel="poly", coef0=1, tol=1e-9)
+    expected = GridSearchCV(model, {"C": [0.2, 3], "epsilon": [0, 0.3]}, cv=3).fit(X, y)
+    search = SVRCV(Cs=[0.2, 3], epsilons=[0, 0.3], gammas=["scale"], cv=3)
+    search.set_params(kernel="poly", coef0=1, tol=1e-9).fit(X, y)
+    assert_allclose(splits_of(search.cv_results_), splits_of(expected.cv_results_), 0, 1e-6)
+
+
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.integers(0, 10**6), st.integers(2, 4), st.floats(-3, 4), st.floats(-3, -0.5))
 def test_random_searches(seed, n_classes, log_cost, log_gamma):

@@ -50,7 +50,7 @@ VECTOR, MATRIX, INTEGERS = array(np.float64, 1), array(np.float64, 2), array(np.
 
 
 def are_places(places: NDArray[Any], count: int) -> bool:
-    """On short arrays, `min` and `max` would take several times as long."""
+    """Whether all lie in range(count). On short arrays, `min` and `max` are slower."""
     return not len(places) or bool(places[places.argmin()] >= 0 and places[places.argmax()] < count)
 
 

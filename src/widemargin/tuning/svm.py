@@ -113,6 +113,13 @@ def _costs(unit: Unit, cells: Sequence[int]) -> tuple[Floats, Indices]:
     return costs, levels
 
 
+def _solve_in_kernel_form(solve: Solver, problem: problems.Problem) -> Solution:
+    solution = solve(problem)
+    if solution.weights is not None or solution.stop == Stop.PRECISION:
+        raise Unshareable  # its held-out values would be lost in rounding
+    return solution
+
+
 class _Shared:
     """What the problems of a unit have in common. Held-out rows are laid end to end, by fold."""
 
@@ -164,16 +171,13 @@ class _Shared:
         linear, self._most_at_once = self._training.linear, min(self._team.size, len(tasks))
         if linear and max(sizes) > linear.most_for_kernel:
             raise Unshareable
-        return self._training.run(lambda task, solve: job(task, self._strict(solve)), tasks, sizes)
 
-    def _strict(self, solve: Solver) -> Solver:
-        def solve_in_kernel_form(problem: problems.Problem) -> Solution:
-            solution = solve(problem)
-            if solution.weights is not None or solution.stop == Stop.PRECISION:
-                raise Unshareable  # its held-out values would be lost in rounding
-            return solution
+        def in_kernel_form(task: Any, solve: Solver) -> Any:
+            if self._training.lift:  # the job is being done again, on other rows
+                raise Unshareable
+            return job(task, partial(_solve_in_kernel_form, solve))
 
-        return solve_in_kernel_form
+        return self._training.run(in_kernel_form, tasks, sizes)
 
     @contextmanager
     def storing(self, rows: Indices) -> Iterator[Values | None]:
@@ -182,8 +186,6 @@ class _Shared:
         most = _MOST_STORED_IF_COSTLY if self._is_costly else _MOST_STORED
         is_in_range = is_in_float32_range(gram.rounding().size[rows])
         fits = size * self._most_at_once <= self._unit.memory // 2
-        if self._training.lift:
-            raise Unshareable
         if len(rows) > most or not (fits and is_in_range) or isinstance(gram, RemoteGram):
             yield None
             return
