@@ -30,9 +30,7 @@ from widemargin.solvers.outcome import Stop
 
 class Passes(NamedTuple):
     run: Callable[[Any, tuple[float, ...]], bool]  # from `sweeps.passes_by`, given its problem
-    pliabilities: (
-        Floats  # of the rows to visit: about how far a value has to move for each unit of β
-    )
+    inertias: Floats  # of the rows to visit: what their loss adds to ‖x‖² in resisting a step
     is_tall_and_squared: bool = False
 
 
@@ -45,7 +43,7 @@ _LEAST_NEWTON = 3e7  # Python's share of its steps
 _STIFFEST = 1e8  # cost × ‖x‖², beyond which passes crawl
 _SOFT = 1 / 60  # the stiffness that passes bear, for each unknown and relative to the band
 _SOFT_IF_SQUARED, _CHEAP_ORDER = 1 / 200, 128
-_INTERCEPT_SHARE = 0.03  # of a typical row's squared norm, or of 1 / cost if that is larger
+_INTERCEPT_SHARE = 0.03  # of a typical row's squared norm and inertia
 _NEWTON_PASSES = 25  # Newton starts at once where its first step costs no more passes than this
 # With nearly all rows free, a squared loss is a linear system, which suits conjugate gradients.
 _NEARLY_ALL, _SLOW_START = 0.9, 0.1
@@ -88,8 +86,8 @@ def ascend(
     budget: Budget,
 ) -> Ending:
     """Go on for as long as the gap falls quickly. `Stop.PRECISION` hands over to Newton."""
-    n_rows, width, offsets = len(passes.pliabilities), model.width, model.offsets
-    inertias = rows.squared_norms()[:n_rows] + passes.pliabilities
+    n_rows, width, offsets = len(passes.inertias), model.width, model.offsets
+    inertias = rows.squared_norms()[:n_rows] + passes.inertias
     typical = float(np.partition(inertias, n_rows // 2)[n_rows // 2]) or 1.0
     scaling = min(offsets.scaling, math.sqrt(_INTERCEPT_SHARE * typical))
     pliancy = scaling**2 if offsets.edges else 0.0
@@ -145,9 +143,5 @@ def boxed_passes(rows: StoredRows, model: Model, loss: Loss) -> Passes:
     design = rows.store, rows.index, rows.squared_norms(), rows.n_columns
     parts = edges[1] if edges else n_rows, half if is_tube else 0
     run, n_visited = partial(sweeps.boxed_passes, (*design, *parts, *loss[:4])), n_rows - parts[1]
-    pliabilities = (
-        loss.softness if loss.softness[0] else np.abs(loss.linear).mean() / 2 / loss.costs
-    )
-    return Passes(
-        run, pliabilities[:n_visited], loss.softness[0] > 0 and n_visited > rows.n_columns
-    )
+    inertias = loss.softness if loss.softness[0] else np.abs(loss.linear).mean() / 2 / loss.costs
+    return Passes(run, inertias[:n_visited], loss.softness[0] > 0 and n_visited > rows.n_columns)

@@ -11,7 +11,8 @@ from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.hessians import CALL_COST, Hessian
 from widemargin.solvers.linear.systems import Map, factor_cost, inverse_of
 
-_MOST_PRODUCTS = 2**21  # of a row's entries, held at once
+_ASSEMBLY = 40  # the cost of putting an entry of the matrix in its place, in dense values
+_MOST_PRODUCTS = 2**21  # values in a factor of the one product
 
 
 class JointHessian(Hessian):
@@ -43,14 +44,16 @@ class JointHessian(Hessian):
         return self._rows.normal_diagonal(weights)
 
     def _direct_method(self) -> tuple[float, Map]:
-        n_pairs = float((self._counts * (self._counts - 1)).sum()) / 2
         order = len(self._is_free) * self._rows.n_columns
-        by_columns = factor_cost(order) + n_pairs * self._rows.outer_cost
+        by_columns = factor_cost(order) + _ASSEMBLY * order**2 + self._forming_cost()
         n_variables = int((self._counts - 1).sum())
         by_rows = self._cost_by_rows(self._rows, self._gains, n_variables, by_columns)
         if by_rows < by_columns:
             return by_rows, self._solve_by_rows
         return by_columns, self._solve_by_columns
+
+    def _forming_cost(self) -> float:
+        return float(self._counts @ (self._counts - 1)) / 2 * self._rows.outer_cost
 
     def _solve_by_rows(self, target: Floats) -> Floats:
         owners, contrasts = _contrasts(self._is_free)
@@ -61,8 +64,7 @@ class JointHessian(Hessian):
     def _solve_by_columns(self, target: Floats) -> Floats:
         n_classes, width = target.shape
         classes, (later, earlier) = np.arange(n_classes), _triangle(n_classes, -1)
-        weights = (self._is_free[later] & self._is_free[earlier]) * (self._gains / self._counts)
-        pairs, blocks = self._normal_matrices(weights), np.zeros((n_classes, width) * 2)
+        pairs, blocks = self._normal_matrices(later, earlier), np.zeros((n_classes, width) * 2)
         members = (classes[:, None] == later) | (classes[:, None] == earlier)
         blocks[later, :, earlier] = -pairs
         blocks[classes, :, classes] = np.tensordot(members, pairs, 1)
@@ -72,20 +74,21 @@ class JointHessian(Hessian):
         blocks[:, np.arange(width), :, np.arange(width)] += common[:, None, None]
         return inverse_of(matrix, np.tile(self._ridge, n_classes))(target)
 
-    def _normal_matrices(self, weights: Floats) -> Floats:
-        """XᵀDX for each row of weights, in one product if that costs less than a call for each."""
-        rows, width = self._rows, self._rows.n_columns
-        down, across = _triangle(width, 0)
-        size, count = len(down) * rows.n_rows, len(weights)
-        apart = count * CALL_COST + np.count_nonzero(weights) * rows.outer_cost
-        if size < _MOST_PRODUCTS and size * (count / 6 + 10) < apart:
+    def _normal_matrices(self, later: Indices, earlier: Indices) -> Floats:
+        """Over the rows that each pair of classes shares. One product may beat a call for each."""
+        rows, width, is_free = self._rows, self._rows.n_columns, self._is_free
+        (down, across), weights = _triangle(width, 0), self._gains / self._counts
+        size, count = len(down) * rows.n_rows, len(later)
+        is_small = max(size, count * rows.n_rows) < _MOST_PRODUCTS
+        if is_small and size * (count / 6 + 10) < count * CALL_COST + self._forming_cost():
             columns = rows.times(np.eye(width))
-            triangles = weights @ (columns[down] * columns[across]).T
+            shared = (is_free[later] & is_free[earlier]) * weights
+            triangles = shared @ (columns[down] * columns[across]).T
         else:
             triangles = np.zeros((count, len(down)))
-            for own, triangle in zip(weights, triangles, strict=True):
-                if len(places := np.flatnonzero(own != 0)):
-                    triangle[:] = rows.subset(places).normal_matrix(own[places])[down, across]
+            for first, second, triangle in zip(later, earlier, triangles, strict=True):
+                if len(own := np.flatnonzero(is_free[first] & is_free[second])):
+                    triangle[:] = rows.subset(own).normal_matrix(weights[own])[down, across]
         places = np.empty((width, width), np.intp)
         places[down, across] = places[across, down] = np.arange(len(down))
         return triangles.take(places, axis=1)

@@ -45,13 +45,19 @@ Slope = Callable[[Any, Any, float], tuple[float, float]]
 
 
 def rounds_by(
-    restart: Callable[[Any, float], float], settle: Settle, review: Callable[[Any], Review]
+    restart: Callable[[Any, float], float],
+    settle: Settle,
+    review: Callable[[Any], Review],
+    first_reduction: float = _ONLY_REDUCTION,
 ) -> Callable[[Any, float], float]:
-    """`restart` takes the last β as β̄ under a given μ, and returns the residual's norm."""
+    """`restart` takes the last β as β̄ under a given μ, and returns the residual's norm.
+
+    `first_reduction` ends the first round of a search that needs no smoothing.
+    """
 
     def rounds(search: Any, smoothing: float) -> float:
         """Go on until a review ends the search or rounding does. Return the last μ."""
-        residual, reduction = restart(search, smoothing), 0.0 if smoothing else _ONLY_REDUCTION
+        residual, reduction = restart(search, smoothing), 0.0 if smoothing else first_reduction
         least_excess, idle, steps = math.inf, 0.0, 0
         while True:
             taken, is_settled, is_stalled = settle(search, residual, reduction)

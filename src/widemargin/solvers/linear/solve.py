@@ -32,6 +32,7 @@ from widemargin.solvers.outcome import Certificate, Stop, certify
 # The search aims this far past each kink, or a large C would charge for rounding on the near side.
 CUSHION = 1e-12
 _TALL, _TALL_PER_COLUMN, _SAMPLE_STRIDE = 10_000, 100, 13
+_TINY = 4e4  # the cost of XᵀX, up to which the Python around passes costs more than a sprint
 _SAMPLE_GAIN = 4  # in the stiffness at which Newton overtakes passes, if it starts on a sample
 
 
@@ -121,26 +122,27 @@ def _search(
     if not budget.has_rounds:
         return Ending.at(point, judge(point), Stop.MAX_ITER)
     is_tall = rows.n_rows > max(_TALL, _TALL_PER_COLUMN * order) and not start.any()
+    can_sprint = sprint.suits(model, softness > 0)
     is_soft = coordinates.is_soft(stiffness * (_SAMPLE_GAIN if is_tall else 1), order, band)
-    if sprint.suits(model, softness > 0) and not (is_soft or budget.limit_met()):
-        found, reached = point, smoothing
-        # A judge may ask for more than a small gap, and then gets the last digits.
-        for tol in [budget.tol] * (rows.n_rows > SMALL) + [0.0]:
-            found, reached = sprint.run(model, rows, loss, found, reached, tol, budget)
-            if ending := budget.ending_after_round(found, verdict := judge(found)):
-                return ending
-        if verdict.certificate.converged:
-            point, smoothing = found, reached
-    elif is_soft or coordinates.suits(rows) or coordinates.is_cheap(rows, stiffness):
+    is_apt = not can_sprint and (coordinates.suits(rows) or coordinates.is_cheap(rows, stiffness))
+    if is_apt or (is_soft and rows.n_rows * rows.outer_cost > _TINY):
         passes = coordinates.boxed_passes(rows, model, loss)
         ending = coordinates.ascend(model, rows, loss.linear, point, passes, judge, budget)
         if ending.stop != Stop.PRECISION:
             return ending
         point = ending.point
     elif is_tall:
-        point = model.point_at(
-            loss.linear, _guess_from_sample(model, loss, smoothing, budget), start
-        )
+        theta = _guess_from_sample(model, loss, smoothing, budget)
+        point = model.point_at(loss.linear, theta, start)
+    if can_sprint and not budget.limit_met():
+        found, reached = point, smoothing
+        # A judge may ask for more than a small gap, and then gets the last digits.
+        for tol in [budget.tol] * (rows.n_rows > SMALL) + [0.0]:
+            found, reached = sprint.run(model, rows, loss, found, reached, tol, budget)
+            if last := budget.ending_after_round(found, verdict := judge(found)):
+                return last
+        if verdict.certificate.converged:
+            point, smoothing = found, reached
     return BoxedNewton(model, loss, budget).run(point, smoothing, judge)
 
 

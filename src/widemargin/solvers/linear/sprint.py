@@ -187,7 +187,7 @@ def _review(search: Any) -> Review:
     return Review(is_over, True, loss_excess, residual_excess, size, residual)
 
 
-_rounds = inlined_jit(rounds_by(_restart, inlined_jit(settle_by(_step)), _review))
+_rounds = inlined_jit(rounds_by(_restart, inlined_jit(settle_by(_step)), _review, POLISH))
 
 
 @jit
