@@ -35,6 +35,7 @@ HAS_POINT, HAS_COMMA, HAS_SURE_MARK, HAS_CODE, HAS_WORD, HAS_OPEN, HAS_GAP, HAS_
 EDGES_AT_ONCE = 8
 
 _BAND = 128  # rows whose text stays in the cache while their columns are read in turn
+# Where the scratch has each fact about a band's cells. Fixed offsets let the loops be vectorised.
 SCRATCH_SIZE = 7 * _BAND
 _START, _SIZE, _INITIAL, _WORD, _MANTISSA, _DECIMALS, _MARK = range(0, SCRATCH_SIZE, _BAND)
 _LONGEST_BARE = 24
@@ -134,9 +135,8 @@ def _read_bare(
     unit = 1
     for n_later in range(0, min(longest, _LONGEST_BARE), 8):  # a word at a time, from the end
         for row in range(len(firsts)):
-            scratch[_WORD + row] = scratch[_START + row] + max(
-                scratch[_SIZE + row] - n_later - 8, 0
-            )
+            n_earlier = max(scratch[_SIZE + row] - n_later - 8, 0)
+            scratch[_WORD + row] = scratch[_START + row] + n_earlier
         for row in range(len(firsts)):
             scratch[_WORD + row] = word_at(text, scratch[_WORD + row])
         most, tenth = 10 * FULL // unit, unit // 10  # too much to be valid, but no overflow
@@ -149,14 +149,11 @@ def _read_bare(
         unit *= 10**8
     seen = 0
     for row in range(len(firsts)):
-        size, mark, n_decimals = (
-            scratch[_SIZE + row],
-            scratch[_MARK + row],
-            scratch[_DECIMALS + row],
-        )
+        size, mark = scratch[_SIZE + row], scratch[_MARK + row]
+        mantissa, n_decimals = scratch[_MANTISSA + row], scratch[_DECIMALS + row]
         is_valid = (mark <= POINT) & (size > (mark != 0)) & (size <= _LONGEST_BARE)
-        is_valid &= scratch[_MANTISSA + row] < FULL
-        value = rounded(scratch[_MANTISSA + row], -n_decimals)
+        is_valid &= mantissa < FULL
+        value = rounded(mantissa, -n_decimals)
         n_whole = size - n_decimals - (mark != 0)
         seen |= _signs_of(scratch[_INITIAL + row], size, n_whole, mark, value) * is_valid
         values[row] *= value if is_valid else np.nan

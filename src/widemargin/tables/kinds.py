@@ -271,11 +271,9 @@ def _are_quantities(words: set[str]) -> bool:
 
 
 def _look_alikes(words: set[str]) -> tuple[str, str] | None:
-    texts = sorted(word for word in words if len(word) <= _LONGEST_CATEGORY and "\0" not in word)
-    keys = name_key("\0".join(texts)).split("\0")  # far quicker than one at a time
     firsts: dict[str, str] = {}
-    for text, key in zip(texts, keys, strict=False):
-        first = firsts.setdefault(key.rstrip(".") or text, text)
+    for text in sorted(word for word in words if len(word) <= _LONGEST_CATEGORY):
+        first = firsts.setdefault(name_key(text).rstrip(".") or text, text)
         if first is not text and first.casefold() != text.casefold():
             return first, text
     return None

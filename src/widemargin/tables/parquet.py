@@ -4,7 +4,7 @@ import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -22,25 +22,19 @@ from widemargin.tables.numbers import MARKS
 from widemargin.tables.source import Source, by_numbers
 from widemargin.tables.streams import map_columns
 
-_BATCH_BYTES, _BYTES_FOR_THREADS = 2**25, 2**18
+_BATCH_BYTES = 2**25
 _MOST_ROWS = 2**18
 _EXACT_INTEGERS = 2**53
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 def grid(source: Source, options: Options) -> Grid:
-    paths = _parts(source) if source.is_folder else [source.unpacked_path()]
-    labels = [str(path) for path in paths] if source.is_folder else [source.name]
-    with _blamed(source.name):
-        lone = None if source.is_folder else source.cleanup.enter_context(_opened(paths[0]))
-
-    def opened(path: Path) -> AbstractContextManager["pa.parquet.ParquetFile"]:
-        return nullcontext(lone) if lone else _opened(path)
-
+    paths = _parts(source) if source.is_folder() else [source.unpacked_path()]
+    labels = [str(path) for path in paths] if source.is_folder() else [source.name]
     names: list[str] = []
     counts = []
     for path, label in zip(paths, labels, strict=True):
-        with _blamed(label), opened(path) as file:
+        with _opened(path, label) as file:
             limits.check_columns(label, file.metadata.num_columns)
             own = _names(label, file.schema_arrow, _partition(source, path))
             names = names or own
@@ -58,8 +52,8 @@ def grid(source: Source, options: Options) -> Grid:
     def chunks() -> Iterator[Cells]:
         for path, label, line in zip(paths, labels, starts, strict=False):
             partition = _partition(source, path)
-            with _blamed(label), opened(path) as file:
-                for batch in filter(len, _batches(file)):
+            with _opened(path, label) as file:
+                for batch in filter(len, file.iter_batches(_batch_rows(file.metadata))):
                     size = len(batch)
                     arrays = {key: pa.repeat(value, size) for key, value in partition.items()}
                     arrays |= zip(batch.schema.names, batch.columns, strict=True)
@@ -71,33 +65,24 @@ def grid(source: Source, options: Options) -> Grid:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator["pa.parquet.ParquetFile"]:
+def _opened(path: Path, label: str) -> Iterator["pa.parquet.ParquetFile"]:
     from pyarrow.parquet import ParquetFile
 
-    with pa.OSFile(os.fsencode(path)) as stream:  # Arrow's threads read it without the GIL
-        yield ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-
-
-@contextmanager
-def _blamed(label: str) -> Iterator[None]:
     try:
-        yield
+        with pa.OSFile(os.fsencode(path)) as stream:  # Arrow's threads read it without the GIL
+            yield ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
     except (DataError, MemoryError):
         raise
     except (pa.ArrowException, OSError, ValueError) as error:
         raise DataError(label, f"this is not a readable Parquet file ({error})") from None
 
 
-def _batches(file: "pa.parquet.ParquetFile") -> Iterator[pa.RecordBatch]:
+def _batch_rows(metadata: "pa.parquet.FileMetaData") -> int:
     """Fewer rows at once where they are wide, or hold long texts."""
-    metadata = file.metadata
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     stored = (group.total_byte_size // max(1, group.num_rows) for group in groups)
     row_bytes = max([8 * metadata.num_columns, *stored])
-    return file.iter_batches(
-        max(1, min(_MOST_ROWS, _BATCH_BYTES // row_bytes)),
-        use_threads=row_bytes * metadata.num_rows > _BYTES_FOR_THREADS,
-    )
+    return max(1, min(_MOST_ROWS, _BATCH_BYTES // row_bytes))
 
 
 def _parts(source: Source) -> list[Path]:
@@ -115,7 +100,7 @@ def _parts(source: Source) -> list[Path]:
 
 def _partition(source: Source, path: Path) -> dict[str, pa.Scalar]:
     """The values in folder names such as year=2024."""
-    folders = path.relative_to(source.path).parts[:-1] if source.is_folder else ()
+    folders = path.relative_to(source.path).parts[:-1] if source.is_folder() else ()
     pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
     return {
         key: pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string())

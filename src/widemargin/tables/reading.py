@@ -22,12 +22,11 @@ _OTHER_FORMATS = {
     rb"ARROW1\0": "a Feather file",
     rb"SQLite format": "a database",
     rb"\x80[\x02-\x05]": "a pickle",
-    rb"(?:\xef\xbb\xbf)?\s*<(?i:!doctype|html|\?xml|table)": "HTML or XML",
-    rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*"[^"]*"\s*:': "JSON",
-    rb"(?:\s*%[^\n]*\n)*\s*@(?i:relation)\s": "ARFF",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|table)": "HTML or XML",
+    rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"[^"]*"\s*:': "JSON",
+    rb"(?i)(\s*%[^\n]*\n)*\s*@relation\s": "ARFF",
     rb"version https://git-lfs": "a Git LFS pointer, not the data",
 }
-_OTHER_FORMAT = re.compile(b"|".join(b"(%b)" % each for each in _OTHER_FORMATS), re.DOTALL)
 _SAMPLE_LINES = 50
 _PAIRS = re.compile(
     rb"(([^\s,;]+|[-\d,]+)\s+)?(qid:\S+|[-+]?\d+:([^\s,;:|]+|[-\d,]+(?=\s+\d+:)))(\s+\d+:|$)"
@@ -125,16 +124,16 @@ def _pieces(source: Source, options: Options, whole: bool) -> Iterator[Data]:
 
 
 def _format_of(source: Source, options: Options) -> str:
-    start = _PARQUET if source.is_folder else source.start
+    start = _PARQUET if source.is_folder() else source.start
     if start.startswith((_PARQUET, ZIP, _OLD_EXCEL)):
         if options.get("format") == "libsvm":
             raise DataError(source.name, "this is a workbook or Parquet, not LIBSVM text")
         return "parquet" if start.startswith(_PARQUET) else "excel"
-    if other := _OTHER_FORMAT.match(start[:512]):
-        description = list(_OTHER_FORMATS.values())[(other.lastindex or 0) - 1]
-        raise DataError(
-            source.name, f"this is {description}; give CSV, Excel, Parquet or LIBSVM text"
-        )
+    for signature, description in _OTHER_FORMATS.items():
+        if re.match(signature, start, re.DOTALL):
+            raise DataError(
+                source.name, f"this is {description}; give CSV, Excel, Parquet or LIBSVM text"
+            )
     if form := options.get("format"):
         return form
     return "table" if options.get("delimiter") or not _is_libsvm(source, options) else "libsvm"
@@ -142,7 +141,7 @@ def _format_of(source: Source, options: Options) -> str:
 
 def _is_libsvm(source: Source, options: Options) -> bool:
     """Whether the first lines hold index:value pairs, and not times of day under a header."""
-    start = source.start
+    start = next(source.blocks(2**18), b"")
     expects_libsvm = options.get("zero_based") is not None or bool(options.get("n_features"))
     if b":" not in start and not expects_libsvm:
         return False

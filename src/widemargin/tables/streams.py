@@ -12,7 +12,7 @@ from widemargin.runtime.team import Team
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ROWS_FOR_THREADS = 20_000
+_ROWS_FOR_THREADS = 20_000
 _MOST_THREADS = 6  # they read the blocks one at a time, which cannot feed more
 
 
@@ -49,7 +49,7 @@ def map_columns(
     function: Callable[[Item], Result], columns: Sequence[Item], n_rows: int
 ) -> list[Result]:
     """On several threads, if the columns are long enough to repay that."""
-    if n_rows < ROWS_FOR_THREADS:
+    if n_rows < _ROWS_FOR_THREADS:
         return list(map(function, columns))
     with Team() as team:
         return team.map(function, columns)

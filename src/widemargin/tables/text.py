@@ -9,6 +9,7 @@ from widemargin.tables import limits
 from widemargin.tables.data import DataError, shown
 from widemargin.tables.scanning import Allocator, Text, count, padded
 from widemargin.tables.source import Source
+from widemargin.tables.streams import with_last
 
 # What spreadsheets and editors write. Rarer code pages would only be mistaken for these.
 _ENCODINGS = [
@@ -69,7 +70,7 @@ def _with_line_feeds(block: bytes) -> bytes:
 
 def _as_utf8(source: Source, encoding: str | None) -> Iterator[tuple[bytes, bool]]:
     decoder = _decoder(source, encoding) if encoding else None
-    for index, (block, is_last) in enumerate(source.blocks()):
+    for index, (block, is_last) in enumerate(with_last(source.blocks())):
         # Until a byte beyond ASCII comes, there is nothing to tell encodings apart by.
         is_wide = index == 0 and block.count(b"\0", 0, 64) > len(block[:64]) // 4
         if decoder is None and (is_wide or not block.isascii()):
