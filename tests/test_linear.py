@@ -10,10 +10,13 @@ from hypothesis import strategies as st
 from linear_oracle import MODELS, Definition, blobs, data_for, in_units
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
 
 from widemargin import SVC, LinearSVC, LinearSVR, c_from_lambda, l1_min_c
 from widemargin.runtime.arrays import to_dense
+from widemargin.solvers.linear.lasso_descent import Descent
+from widemargin.solvers.linear.problems import Model, Point
 
 INTERCEPTS = {
     "penalised": {"intercept_scaling": 3},
@@ -330,3 +333,28 @@ def test_l1_does_not_crawl_among_dependent_columns():
     X = np.eye(8)[random.integers(8, size=(400, 14))].reshape(400, -1)  # each eight sum to 1
     y = X @ random.normal(size=112) + 2 * random.normal(size=400) > 0
     assert LinearSVC(penalty="l1", C=100, max_iter=8).fit(X, y).certificate_.converged
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_far_more_free_rows_than_columns_do_not_derail_a_leap(seed):
+    random = np.random.default_rng(seed)
+    X = sp.random_array((2300, 12), density=0.2, rng=random, format="csr")
+    y = random.normal(size=2300) * (random.random(2300) < 0.5)  # half lie on the optimum, w = 0
+    model = LinearSVR(C=1e-3, tol=1e-9, intercept_scaling=np.inf).fit(X, y)
+    assert model.certificate_.primal == pytest.approx(1e-3 * np.abs(y).sum(), rel=1e-8)
+
+
+@pytest.mark.parametrize("name", ["hinge", "joint", "l1"])
+def test_a_search_that_ends_in_nan_leaves_a_finite_model_and_a_warning(name, monkeypatch):
+    def spoil(model, linear, theta, beta):
+        point = point_at(model, linear, theta, beta)
+        return Point(*(each * np.nan for each in point)) if theta.any() else point
+
+    point_at = Model.point_at
+    monkeypatch.setattr(Model, "point_at", spoil)
+    monkeypatch.setattr(Descent, "round", lambda _, point, level: point.theta * np.nan)
+    X, y = data_for(MODELS[name], 0, 100, 300)
+    with pytest.warns(ConvergenceWarning):
+        model = clone(MODELS[name]).fit(X, y)
+    assert np.isfinite(model.coef_).all()
+    assert model.certificate_.dual <= model.certificate_.primal < np.inf

@@ -60,7 +60,8 @@ def solve_jointly(
 
     def search(model: Model, rows: StoredRows) -> Ending:
         steps = partial(_search, model, rows, cushioned, codes, costs, budget)
-        return with_fallback(steps, partial(judge, model))
+        start = model.point_at(cushioned, np.zeros((len(caps), len(model.ridge))), 0 * caps)
+        return with_fallback(steps, start, partial(judge, model))
 
     offsets = Offsets.single(rows.n_rows, intercept_scaling)
     return search_in_any_axes(rows, offsets, cushioned, search, judge, budget)
@@ -73,14 +74,13 @@ def _search(
     codes: Indices,
     costs: Floats,
     budget: Budget,
+    point: Point,
     judge: Judge,
 ) -> Ending:
     n_classes, stiffness = len(linear), stiffness_of(rows, costs)
-    theta = np.zeros((n_classes, len(model.ridge)))
-    point = model.point_at(linear, theta, np.zeros(linear.shape))
     if not budget.has_rounds:
         return Ending.at(point, judge(point), Stop.MAX_ITER)
-    is_soft = coordinates.is_soft(stiffness, theta.size, _BAND)
+    is_soft = coordinates.is_soft(stiffness, point.theta.size, _BAND)
     if is_soft or coordinates.suits(rows, n_classes) or coordinates.is_cheap(rows, stiffness):
         is_live = np.ones((rows.n_rows, n_classes), np.bool_)
         fixed = rows.store, rows.index, rows.squared_norms(), codes, costs, is_live
@@ -91,7 +91,7 @@ def _search(
         if ending.stop != Stop.PRECISION:
             return ending
     newton = _JointNewton(model, linear, (linear > 0) * costs, budget)
-    return newton.run(point, first_smoothing(stiffness, theta.size, _BAND), judge)
+    return newton.run(point, first_smoothing(stiffness, point.theta.size, _BAND), judge)
 
 
 def _balanced(model: Model, codes: Indices, point: Point) -> Point:

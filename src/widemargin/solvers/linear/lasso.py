@@ -47,12 +47,12 @@ def solve_lasso(
     """Minimise ‖w‖₁ + |b| / intercept_scaling + the loss."""
     lasso = _Lasso(rows, loss, intercept_scaling)
     start = lasso.point_at(np.zeros(rows.n_columns + (intercept_scaling is not None)))
-    search = partial(_search, lasso, rows, loss.costs, start, budget)
-    return with_fallback(search, partial(lasso.assess, tol=budget.tol))
+    search = partial(_search, lasso, rows, loss.costs, budget)
+    return with_fallback(search, start, partial(lasso.assess, tol=budget.tol))
 
 
 def _search(
-    lasso: "_Lasso", rows: StoredRows, costs: Floats, point: Point, budget: Budget, judge: Judge
+    lasso: "_Lasso", rows: StoredRows, costs: Floats, budget: Budget, point: Point, judge: Judge
 ) -> Ending:
     if _suits_descent(rows, costs) and not budget.limit_met():
         ending = lasso.descend(point, judge, budget)

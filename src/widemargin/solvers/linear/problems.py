@@ -219,15 +219,21 @@ class Ending(NamedTuple):
 Judge = Callable[[Point], Verdict]
 
 
-def with_fallback(search: Callable[[Judge], Ending], judge: Judge) -> Ending:
-    """If rounding spoils the polishing of a point that had passed, return to that point."""
-    passed: Ending | None = None
+def with_fallback(search: Callable[[Point, Judge], Ending], start: Point, judge: Judge) -> Ending:
+    """Rounding may spoil a search. Then return to the last point that passed, or was a number."""
+    sound: Ending | None = None
 
-    def remembering(point: Point) -> Verdict:
-        nonlocal passed
-        if (verdict := judge(point)).certificate.converged:
-            passed = Ending(point, verdict, None)
+    def watching(point: Point) -> Verdict:
+        nonlocal sound
+        verdict = judge(point)
+        if math.isnan(verdict.certificate.primal):
+            return Verdict(verdict.certificate, math.nan, math.nan)
+        if verdict.certificate.converged or not sound or sound.stop:
+            sound = Ending.at(point, verdict, Stop.PRECISION)
         return verdict
 
-    ending = search(remembering)
-    return passed if passed and ending.stop not in (None, Stop.CEILING) else ending
+    ending = search(start, watching)
+    if math.isnan(ending.verdict.certificate.primal):
+        return sound or Ending.at(start, judge(start), Stop.PRECISION)
+    is_spoilt = ending.stop not in (None, Stop.CEILING)
+    return sound if is_spoilt and sound and not sound.stop else ending

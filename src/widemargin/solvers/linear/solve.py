@@ -108,20 +108,20 @@ def minimise(
     model: Model, rows: StoredRows, loss: Loss, start: Floats, judge: Judge, budget: Budget
 ) -> Ending:
     """Search from the dual point `start` until the judge is content."""
-    return with_fallback(partial(_search, model, rows, loss, start, budget), judge)
+    point = model.point_at(loss.linear, np.zeros(len(model.ridge)), start)
+    return with_fallback(partial(_search, model, rows, loss, budget), point, judge)
 
 
 def _search(
-    model: Model, rows: StoredRows, loss: Loss, start: Floats, budget: Budget, judge: Judge
+    model: Model, rows: StoredRows, loss: Loss, budget: Budget, point: Point, judge: Judge
 ) -> Ending:
     softness = float(loss.softness[0] * loss.costs[0])
     band = 0.0 if softness else 2 * float(np.abs(loss.linear).sum()) / rows.n_rows or 1.0
     stiffness, order = stiffness_of(rows, loss.costs), len(model.ridge)
     smoothing = first_smoothing(stiffness, order, band, softness)
-    point = model.point_at(loss.linear, np.zeros(order), start)
     if not budget.has_rounds:
         return Ending.at(point, judge(point), Stop.MAX_ITER)
-    is_tall = rows.n_rows > max(_TALL, _TALL_PER_COLUMN * order) and not start.any()
+    is_tall = rows.n_rows > max(_TALL, _TALL_PER_COLUMN * order) and not point.beta.any()
     can_sprint = sprint.suits(model, softness > 0)
     is_soft = coordinates.is_soft(stiffness * (_SAMPLE_GAIN if is_tall else 1), order, band)
     is_apt = not can_sprint and (coordinates.suits(rows) or coordinates.is_cheap(rows, stiffness))
@@ -133,7 +133,7 @@ def _search(
         point = ending.point
     elif is_tall:
         theta = _guess_from_sample(model, loss, smoothing, budget)
-        point = model.point_at(loss.linear, theta, start)
+        point = model.point_at(loss.linear, theta, point.beta)
     if can_sprint and not budget.limit_met():
         found, reached = point, smoothing
         # A judge may ask for more than a small gap, and then gets the last digits.

@@ -168,7 +168,8 @@ def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) 
         centres[0, 0, g] += looser * (centres[1, 0, g] - (1 - memory) * centres[0, 0, g])
     first: Any = np.intp(0)
     space, row = cholesky.workspace(2 * count, count), cholesky.workspace(first + 1, width)
-    lows, highs, step, diagonal = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
+    lows, highs, slopes, step = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
+    diagonal = np.empty(count)
     for a in range(count):
         i = free[a]
         add_row(store, index[i], 1.0, row, first)
@@ -179,9 +180,15 @@ def _leap(fixed: Any, places: Indices, changing: Any, terms: tuple[float, ...]) 
         lows[a], highs[a], diagonal[a] = lower[i] - beta[0, i], upper[i] - beta[0, i], softness[i]
         offset = centres[0, 0, int(i >= split)] if pliancy else 0.0
         step[a] = linear[i] - softness[i] * beta[0, i] - dot(store, index[i], theta, first) - offset
+        slopes[a] = step[a]
     cholesky.solve_in_place(space, diagonal, space[count:], step)
     is_whole = cholesky.bend_at_walls(space[count:], lows, highs, step)
-    tally[CREDIT] = 0.0
+    tally[CREDIT] = gain = 0.0
+    for a in range(count):
+        pull = cholesky.row_times(space, a, step) + (space[a, a] + diagonal[a]) * step[a] / 2
+        gain += step[a] * (slopes[a] - pull)
+    if not gain > 0:  # among far more variables than columns, rounding can take over the path
+        count, is_whole = 0, False
 
     for a in range(count):
         i = free[a]
