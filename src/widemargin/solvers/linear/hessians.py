@@ -94,7 +94,7 @@ class WeightedHessian(Hessian):
     ) -> None:
         super().__init__(ridge, monitor, is_hard)
         self._design = design
-        self._formed: tuple[Floats, Floats] | None = None  # the last XᵀDX, and its D
+        self._formed: tuple[Floats, Floats, Map] | None = None  # the last XᵀDX, D and inverse
         self._peak = np.zeros(len(ridge))  # the most that its diagonal has been, since last formed
 
     def solve(self, weights: Floats, target: Floats, accuracy: float) -> Floats:
@@ -124,8 +124,10 @@ class WeightedHessian(Hessian):
         weights, matrix = self._weights, None
         is_free = weights != 0
         if self._formed:
-            last, last_weights = self._formed
+            last, last_weights, inverse = self._formed
             changed = np.flatnonzero(weights != last_weights)
+            if not len(changed):
+                return inverse(target)
             if 2 * len(changed) < np.count_nonzero(is_free):
                 change = weights[changed] - last_weights[changed]
                 before = last.diagonal().copy()
@@ -140,8 +142,9 @@ class WeightedHessian(Hessian):
             places = np.flatnonzero(is_free)
             matrix = self._design.subset(places).normal_matrix(weights[places])
             self._peak = np.zeros(len(target))
-        self._formed = matrix, weights.copy()
-        return inverse_of(matrix, self._ridge)(target)
+        inverse = inverse_of(matrix, self._ridge)
+        self._formed = matrix, weights.copy(), inverse
+        return inverse(target)
 
     def _solve_by_rows(self, target: Floats) -> Floats:
         owners, roots = np.arange(self._free.n_rows), np.sqrt(self._free_weights[None])

@@ -32,6 +32,7 @@ from widemargin.solvers.outcome import Certificate, Stop, certify
 # The search aims this far past each kink, or a large C would charge for rounding on the near side.
 CUSHION = 1e-12
 _TALL, _TALL_PER_COLUMN, _SAMPLE_STRIDE = 10_000, 100, 13
+_SMALL_SYSTEM = 350  # columns, up to which a factor beats passes if the loss has no kink at all
 _TINY = 4e4  # the cost of XᵀX, up to which the Python around passes costs more than a sprint
 _SAMPLE_GAIN = 4  # in the stiffness at which Newton overtakes passes, if it starts on a sample
 
@@ -125,7 +126,9 @@ def _search(
     can_sprint = sprint.suits(model, softness > 0)
     is_soft = coordinates.is_soft(stiffness * (_SAMPLE_GAIN if is_tall else 1), order, band)
     is_apt = not can_sprint and (coordinates.suits(rows) or coordinates.is_cheap(rows, stiffness))
-    if is_apt or (is_soft and rows.n_rows * rows.outer_cost > _TINY):
+    has_no_kink = softness > 0 and loss.lower[0] < 0 < loss.upper[0]
+    is_one_step = has_no_kink and order <= min(rows.n_rows, _SMALL_SYSTEM)
+    if not is_one_step and (is_apt or (is_soft and rows.n_rows * rows.outer_cost > _TINY)):
         passes = coordinates.boxed_passes(rows, model, loss)
         ending = coordinates.ascend(model, rows, loss.linear, point, passes, judge, budget)
         if ending.stop != Stop.PRECISION:

@@ -19,6 +19,7 @@ from widemargin.solvers.linear.schedule import Review, Step, rounds_by, settle_b
 _FEW_COLUMNS, _ROWS_PER_COLUMN = 64, 3  # on wider rows, `coordinates` is the quicker
 _MOST_ROWS, _MOST_COLUMNS, _MOST_WORK = 10_000, 256, 1e7  # beyond these, BLAS is
 _MOST_ROUNDS = 30
+_RESIDUAL_SHARE = 1e-8  # of the gap; a loose intercept's part of the residual counts for more
 _DIRECTION, _PULL, _ROW, _THETA, _RESIDUAL = range(5)  # the vectors over the columns
 _GRADIENT, _SHIFT, _FORMED = range(3)  # and those over the rows
 _ROUNDS, _ROUNDS_ALLOWED, _TOL = range(3)  # the tally
@@ -181,7 +182,9 @@ def _review(search: Any) -> Review:
     residual = _residual(ridge, tilt, vectors)
     loss_excess, residual_excess = 4 * violation / (POLISH * size), residual / (POLISH * largest)
     if tally[_TOL]:
-        loss_excess = min(loss_excess, 2 * gap / (tally[_TOL] * abs(primal)))
+        allowed = tally[_TOL] * abs(primal)
+        loss_excess = min(loss_excess, 2 * gap / allowed)
+        residual_excess = min(residual_excess, residual / math.sqrt(_RESIDUAL_SHARE * allowed))
     tally[_ROUNDS] += 1
     is_over = max(loss_excess, residual_excess) <= 1 or tally[_ROUNDS] >= tally[_ROUNDS_ALLOWED]
     return Review(is_over, True, loss_excess, residual_excess, size, residual)
