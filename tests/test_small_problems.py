@@ -15,6 +15,7 @@ from random_problems import Problem
 from scipy.special import expit
 from sklearn import svm
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
@@ -33,7 +34,7 @@ seeded = settings(max_examples=40, deadline=None, derandomize=True)
 def by_both_routes(model, *data):
     """As fitted by default, and by the general solver, since no quick answer is good enough."""
     with (
-        mock.patch("widemargin.solvers.dual.solve._solve_at_once", return_value=None),
+        mock.patch("widemargin.solvers.dual.solve._solve_at_once", return_value=(None, 0, None)),
         mock.patch("widemargin.solvers.dual.small_pairs._solve_class", return_value=(0, 0.0)),
     ):
         general = clone(model).fit(*data)
@@ -66,7 +67,7 @@ def test_nu_pairs_of_any_size_are_libsvms(kernel):
     ids=repr,
 )
 def test_pairs_of_a_few_hundred_rows_meet_their_tolerance(model, monkeypatch):
-    monkeypatch.setattr(small_pairs, "_ACROSS_AT_ONCE", 30_000)
+    monkeypatch.setattr(small_pairs, "_TILES_AT_ONCE", 150_000)
     monkeypatch.setattr(small_pairs, "_WITHIN_AT_ONCE", 130_000)
     X, y = classes([130, 9, 420, 75, 290, 203], spread=1.5)
     model = clone(model).set_params(decision_function_shape="ovo")
@@ -74,20 +75,22 @@ def test_pairs_of_a_few_hundred_rows_meet_their_tolerance(model, monkeypatch):
     with mock.patch.object(Training, "run", autospec=True, side_effect=Training.run) as run:
         audit(problem.fit(), problem)
     assert model.certificate_.converged
-    assert run.call_args.args[-1] == [420 + 290]  # the only pair left to the general solver
+    assert 420 + 290 in run.call_args.args[-1]  # is left to the general solver
+    assert len(run.call_args.args[-1]) < 8
     alone = clone(model).set_params(n_jobs=1).fit(X, y)
     assert_array_equal(alone.dual_coef_, model.dual_coef_)
 
 
 def test_the_matrices_of_all_classes_are_never_held_together(monkeypatch):
     monkeypatch.setattr(small_pairs, "_WITHIN_AT_ONCE", 200_000)
-    X, y = classes([300] * 36, spread=4)
+    monkeypatch.setattr(small_pairs, "_TILES_AT_ONCE", 1)
+    X, y = classes([300] * 48, spread=4)
     SVC().fit(X[:900], y[:900])
     tracemalloc.start()
     SVC(n_jobs=1).fit(X, y)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 36 * 300**2 * 8 * 0.6
+    assert peak < 48 * 300**2 * 8 * 0.6
 
 
 def test_a_small_pair_whose_w_vanishes_is_refused():
@@ -213,3 +216,28 @@ def test_a_search_over_many_small_classes_scores_as_scikit_learns():
 @pytest.mark.parametrize("numbers", [(np.nan, 1, 0), (0, np.nan, 0), (0, 1, np.nan)])
 def test_nan_is_never_certified(numbers):
     assert not certify(True, *numbers).converged
+
+
+@pytest.mark.parametrize("sizes", [[150, 150], [150, 150, 150]])
+def test_a_hard_tile_keeps_to_its_step_limit(sizes):
+    X, y = classes(sizes, spread=0)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = SVC(C=1e6, max_iter=10).fit(X, y)
+    assert_array_equal(model.n_iter_, 10)
+
+
+def test_runs_of_uneven_classes_stay_near_their_limit():
+    sides = [690] * 60 + [3] * 1000
+    runs = list(small_pairs._runs(list(range(len(sides))), sides, 2**21))
+    assert [item for run in runs for item in run] == list(range(len(sides)))
+    assert max(sum(sides[item] ** 2 for item in run) for run in runs) < 2**21 + 690**2
+
+
+@pytest.mark.parametrize(("shape", "decades"), [((350, 300), 2), ((200, 200), 0)])
+@pytest.mark.parametrize("seed", range(3))
+def test_newton_steps_keep_the_sums_of_a_singular_problem(shape, decades, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=shape) * 10 ** rng.uniform(-decades, decades, shape[1])
+    y = np.sin(X[:, 0]) + 0.2 * rng.normal(size=len(X))
+    coefficients = NuSVR(kernel="linear", nu=0.3).fit(X, y).dual_coef_
+    assert abs(coefficients.sum()) <= 1e-11 * np.abs(coefficients).sum()

@@ -20,7 +20,7 @@ from widemargin.runtime.arrays import Floats, Indices, count_rows, spans, take_r
 from widemargin.runtime.monitor import Monitor
 from widemargin.runtime.team import Team
 from widemargin.solvers.dual.descent import Settings
-from widemargin.solvers.dual.solve import MEDIUM
+from widemargin.solvers.dual.small import MEDIUM
 from widemargin.solvers.outcome import Certificate
 
 _CENTRED_AT_ONCE = 2**16  # values

@@ -15,8 +15,9 @@ from widemargin.gram.base import Gram
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.seeds import carried_over
+from widemargin.solvers.dual.small import MEDIUM, SMALL
 from widemargin.solvers.dual.small_pairs import solve_small_pairs
-from widemargin.solvers.dual.solve import MEDIUM, SMALL, Solution
+from widemargin.solvers.dual.solve import Solution
 
 
 class Pair(NamedTuple):

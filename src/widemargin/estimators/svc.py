@@ -102,7 +102,7 @@ class SVC(KernelClassifier):
     b is the mean over the free support vectors, or the middle of its feasible range if there are
     none. A fit that a limit cuts short keeps the last point of its search or, if that is worse,
     the fit to a subsample that it began with. Beyond `time_limit`, each problem still gets its
-    starting gradient, one round and its certificate, and one of up to 200 rows is usually solved
+    starting gradient, one round and its certificate, and an easy one of up to 700 rows is solved
     whole. Beside the cache, a fit holds a float32 copy of X, and for each thread a tile of a few
     MB, or up to 400 MB on the hardest problems. In calibration a weighted row is held out whole,
     while copies of a row are dealt singly.

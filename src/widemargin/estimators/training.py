@@ -33,7 +33,8 @@ from widemargin.runtime.spaces import Spaces
 from widemargin.runtime.team import Team
 from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.problems import Problem
-from widemargin.solvers.dual.solve import SMALL, Solution, solve
+from widemargin.solvers.dual.small import SMALL
+from widemargin.solvers.dual.solve import Solution, solve
 from widemargin.solvers.outcome import Stop
 
 Task = TypeVar("Task")

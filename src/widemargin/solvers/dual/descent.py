@@ -53,8 +53,8 @@ class Settings:
 class Descent:
     """Improves the variables of one problem, and remembers why it had to stop."""
 
-    def __init__(self, problem: Problem, gram: Gram, settings: Settings) -> None:
-        self.steps = 0
+    def __init__(self, problem: Problem, gram: Gram, settings: Settings, steps: int = 0) -> None:
+        self.steps = steps
         self.stop: Stop | None = None
         self._problem, self._settings, self._team = problem, settings, gram.team
         self._least_noise = _FLOAT64_EPS * float(np.abs(problem.linear).max())
@@ -241,7 +241,7 @@ class Descent:
             self.stop = Stop.CEILING
         elif self.steps >= self._settings.max_steps:
             self.stop = Stop.MAX_ITER
-        elif self._rounds and self._settings.monitor.out_of_time():  # one round gives a model
+        elif (self._rounds or self.steps) and self._settings.monitor.out_of_time():  # has a model
             self.stop = Stop.TIME_LIMIT
         return self.stop is not None
 

@@ -45,9 +45,11 @@ def newton_step(tile: Values, free: Variables, may_go_on: Callable[[], bool]) ->
             _, solved, failed = lapack.dposv(system.T, sides, lower=True, overwrite_a=True)
             if failed:
                 return None
-            surplus = groups @ solved[:, 0] + in_group @ (goal - free.beta)
-            multipliers = np.linalg.solve(groups @ solved[:, 1:], surplus)
-            wanted = free.beta[moving] + solved[:, 0] - solved[:, 1:] @ multipliers
+            step, levelling, moved = solved[:, 0], solved[:, 1:], in_group @ (goal - free.beta)
+            step = step - levelling @ np.linalg.solve(groups @ levelling, groups @ step + moved)
+            # Huge terms have cancelled, and nothing later would restore the sums.
+            step -= (groups @ step + moved) / groups.sum(axis=1) @ groups
+            wanted = free.beta[moving] + step
             allowed = np.clip(wanted, free.lower[moving], free.upper[moving])
             if (is_inside := allowed == wanted).all():
                 goal[moving] = wanted

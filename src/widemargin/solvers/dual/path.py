@@ -14,8 +14,8 @@ from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.problems import Problem
 from widemargin.solvers.dual.seeds import empty_to, growth, seeded
-from widemargin.solvers.dual.small import AIM
-from widemargin.solvers.dual.solve import SMALL, Solution
+from widemargin.solvers.dual.small import AIM, SMALL
+from widemargin.solvers.dual.solve import Solution
 from widemargin.solvers.dual.stored import PAUSED, SOLVED, descend_stored
 from widemargin.solvers.dual.variables import Variables
 

@@ -54,6 +54,11 @@ class Problem:
         """The primal objective with all slack priced by the bounds, so that it is always finite."""
         return self.objective(variables) + Problem.offsets_and_gap(self, variables)[1]
 
+    def worth_of_drift(self, variables: Variables, offsets: list[float]) -> float:
+        """How far the objective has moved because rounding has changed the groups' sums."""
+        drifts = np.add.reduceat(variables.beta - self.start, self.edges[:-1])
+        return inner(np.abs(drifts), np.abs(offsets))
+
     def tolerance_scale(self, offsets: list[float]) -> float:
         """What `tol` is multiplied by, in a form whose decision values have no fixed unit."""
         return self.unit

@@ -10,20 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.gram.base import Gram
-from widemargin.runtime.arrays import Floats, Indices, aligned, inner, padded_length, spans
+from widemargin.runtime.arrays import Floats, Indices, aligned, padded_length
 from widemargin.runtime.jit import borrowing_helper, jit
 from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.folds import held_out_on_tile
 from widemargin.solvers.dual.problems import LEAST_SEPARATION, fill
-from widemargin.solvers.dual.small import judge, settle
-from widemargin.solvers.dual.solve import SMALL
+from widemargin.solvers.dual.small import DONE, first_goal, judge, settle
 from widemargin.solvers.dual.variables import Variables
 from widemargin.solvers.platt import fit_sigmoid
 from widemargin.solvers.voting import pair_index
 
 _WITHIN_AT_ONCE = 2**21  # kernel values, in the matrices of a group of classes
-_ACROSS_AT_ONCE = 2**18  # they stay in the processor's cache, and Ctrl-C stays prompt
+_TILES_AT_ONCE = 2**20  # in the pairs of one compiled call, which keeps Ctrl-C prompt
 _PAIRS_FOR_THREADS, _ROWS_FOR_THREADS = 50, 600
 _ALIGNMENT = 8
 
@@ -71,21 +70,29 @@ def solve_small_pairs(
     which is laid out as LIBSVM's and receives each β. `calibration` has the weight that each fold
     holds out at each place, and each class's count for Platt's prior.
     """
-    counts, n_classes = np.array([len(own) for own in members]), len(members)
+    counts, n_classes = [len(own) for own in members], len(members)
     table = np.full((len(Findings._fields), n_classes * (n_classes - 1) // 2), np.nan)
-    small = (counts + counts.min() <= most_rows).nonzero()[0]
     limits = settings.tol, float(settings.max_steps)
 
-    def solve_between(earlier: Indices, later: Indices) -> None:
+    def matched(group: list[int], other: list[int]) -> list[int]:
+        room = most_rows - min(counts[code] for code in other)
+        return [code for code in group if counts[code] <= room]
+
+    def solve_between(earlier: list[int], later: list[int]) -> None:
         """Each class of one group against each of another, or of the same."""
-        codes = earlier if earlier is later else np.concatenate([earlier, later])
-        places, lengths = np.concatenate([members[code] for code in codes]), counts[codes].tolist()
+        codes = earlier if earlier == later else earlier + later
+        if len(codes) < 2:
+            return
+        places = np.concatenate([members[code] for code in codes])
+        lengths = [counts[code] for code in codes]
         kept, ends = rows[places], [0, *accumulate(lengths)]
         own = [kept[start:stop] for start, stop in pairwise(ends)]
         is_large = len(kept) > _ROWS_FOR_THREADS
         within = _matrices(gram, own, threads=len(codes) if is_large else 1)
         sizes, errors = (each[kept] for each in gram.rounding())
-        classes = _Classes(codes, np.array(ends), places, costs[places], sizes, errors, *within)
+        classes = _Classes(
+            np.array(codes), np.array(ends), places, costs[places], sizes, errors, *within
+        )
         shared = classes, nu, calibration, *limits, coefficients, table
 
         def solve_class(task: tuple[int, list[int]]) -> None:
@@ -99,11 +106,9 @@ def solve_small_pairs(
         has_many = len(codes) ** 2 > 2 * _PAIRS_FOR_THREADS
         gram.team.map(solve_class, tasks, len(tasks) if is_large or has_many else 1)
 
-    if len(small) > 1:
-        size = _WITHIN_AT_ONCE / inner(counts[small], counts[small]) * len(small)
-        groups = [small[span] for span in spans(len(small), size)]
-        for earlier, later in combinations_with_replacement(groups, 2):
-            solve_between(earlier, later)
+    groups = list(_runs(list(range(n_classes)), counts, _WITHIN_AT_ONCE))
+    for earlier, later in combinations_with_replacement(groups, 2):
+        solve_between(matched(earlier, later), matched(later, earlier))
     return Findings(*table)
 
 
@@ -126,10 +131,18 @@ def _batches(
     """Each class with some of the later ones, until all pairs of up to `most_rows` are covered."""
     for first, count in enumerate(counts[:n_firsts]):
         later = range(max(first + 1, least_second), len(counts))
-        if seconds := [each for each in later if count + counts[each] <= most_rows]:
-            n_values = count * sum(map(counts.__getitem__, seconds))
-            for span in spans(len(seconds), len(seconds) * _ACROSS_AT_ONCE / n_values):
-                yield first, seconds[span]
+        seconds = [each for each in later if count + counts[each] <= most_rows]
+        for run in _runs(seconds, [count + counts[each] for each in seconds], _TILES_AT_ONCE):
+            yield first, run
+
+
+def _runs(items: list[int], sides: list[int], limit: int) -> Iterator[list[int]]:
+    """Consecutive items whose squares of these sides have about `limit` values together."""
+    start = total = 0
+    for stop, side in enumerate(sides, 1):
+        if (total := total + side * side) >= limit or stop == len(items):
+            yield items[start:stop]
+            start, total = stop, 0
 
 
 @borrowing_helper
@@ -208,9 +221,10 @@ def _solve_class(
                 beta[r] = rising[r] if r < n_first else -falling[r - n_first]
         variables = Variables(rows, beta, gradient, lower, upper, n_first if nu else count)
 
-        steps, aim = 0, tol if count > SMALL else 0.0
+        steps, goal = 0, first_goal(count, tol)
         while True:
-            taken, violation, noise = settle(tile, variables, linear, sizes, errors, aim)
+            spare = max_steps - steps
+            taken, violation, noise = settle(tile, variables, linear, sizes, errors, goal, spare)
             offset, gap = offset_and_gap(variables, zero, variables.split)
             steps, dual, margin, slope, level = steps + taken, 0.0, 1.0, 0.0, 0.0
             for r in range(count):
@@ -218,8 +232,8 @@ def _solve_class(
             if nu:
                 other, other_gap = offset_and_gap(variables, n_first, count)
                 offset, margin, gap = (offset + other) / 2, abs(other - offset) / 2, gap + other_gap
-            is_solved, aim = judge(violation, noise, gap, dual, tol, min(margin, 1.0), aim)
-            if not aim:
+            is_solved, goal = judge(violation, noise, gap, dual, tol, min(margin, 1.0), goal)
+            if goal == DONE:
                 break
         has_w = 2 * abs(dual) > (LEAST_SEPARATION * total * reach) ** 2
         if not (is_solved and has_w and steps <= max_steps):

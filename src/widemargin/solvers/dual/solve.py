@@ -12,14 +12,10 @@ from widemargin.runtime.arrays import Floats, inner
 from widemargin.solvers.dual import evidence
 from widemargin.solvers.dual.descent import Descent, Settings
 from widemargin.solvers.dual.problems import Problem
-from widemargin.solvers.dual.small import AIM, judge, settle
+from widemargin.solvers.dual.small import AIM, DONE, MEDIUM, SMALL, first_goal, judge, settle
 from widemargin.solvers.dual.variables import Variables, find_extremes
 from widemargin.solvers.outcome import GAP_PER_TOL, Certificate, Stop, certify
 
-# Problems up to this size are solved to the last digits, in float64.
-SMALL = 200
-# Up to this size, the whole matrix in float64 costs less than Python between the rounds.
-MEDIUM = 700
 _NEGLIGIBLE = 1e-3  # of the tolerance
 _RETRIES = 3
 _WORST_SEED = 50
@@ -53,10 +49,15 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
     is_small = len(problem.rows) <= SMALL
     is_whole = is_small or (len(problem.rows) <= MEDIUM and problem.seed is None)
     gram = _adapt(grams.exact if is_whole else grams.fast, problem, space, is_whole)
-    if is_whole and (solution := _solve_at_once(problem, gram, settings)):
-        return solution
-    variables = _first_variables(problem, gram)
-    descent = Descent(problem, gram, settings)
+    variables, n_steps = None, 0
+    if is_whole:
+        reached, steps, solution = _solve_at_once(problem, gram, settings)
+        if solution:
+            return solution
+        if not is_small:  # it has only taken the first of the steps below
+            variables, n_steps = reached, steps
+    variables = variables or _first_variables(problem, gram)
+    descent = Descent(problem, gram, settings, n_steps)
     target, retries = settings.tol * problem.unit, 0
     while True:
         descent.run(variables, gram, AIM * target)
@@ -83,7 +84,9 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
         )
         violation = find_extremes(variables, np.empty((2, 3)))
         offsets, gap = problem.offsets_and_gap(variables)
-        dual, gap = problem.objective(variables) - dual_doubt, gap + dual_doubt + primal_doubt
+        drift = problem.worth_of_drift(variables, offsets)
+        dual = problem.objective(variables) - dual_doubt - drift
+        gap += dual_doubt + primal_doubt + 2 * drift
         tol = settings.tol * problem.tolerance_scale(offsets)
         excess = max(violation, widest / 1.1) / tol
         certificate = certify(excess <= 1, violation, dual, gap)
@@ -110,26 +113,31 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
         )
 
 
-def _solve_at_once(problem: Problem, gram: Gram, settings: Settings) -> Solution | None:
-    """The solution from one tile, unless it is too ill-conditioned to be plainly right."""
-    rows, linear = problem.rows, problem.linear
+def _solve_at_once(
+    problem: Problem, gram: Gram, settings: Settings
+) -> tuple[Variables, int, Solution | None]:
+    """The point reached on one tile and the steps to it, and the solution if it is plainly one."""
+    rows, linear, tol = problem.rows, problem.linear, settings.tol
     beta = problem.start.copy() if problem.seed is None else _first_variables(problem, gram).beta
     variables = Variables(rows, beta, linear.copy(), problem.lower, problem.upper, problem.split)
     tile, (sizes, errors) = gram.block(rows, rows), gram.rounding()
-    steps, aim = 0, settings.tol * problem.unit if len(rows) > SMALL else 0.0
-    while True:
-        taken, violation, noise = settle(tile, variables, linear, sizes, errors, aim)
+    steps, goal = 0, first_goal(len(rows), tol * problem.unit)
+    while goal != DONE:
+        left = float(settings.max_steps - steps)
+        taken, violation, noise = settle(tile, variables, linear, sizes, errors, goal, left)
         offsets, gap = problem.offsets_and_gap(variables)
         dual, scale = problem.objective(variables), problem.tolerance_scale(offsets)
         steps += taken
-        is_solved, aim = judge(violation, noise, gap, dual, settings.tol, scale, aim)
-        if not aim:
-            break
+        is_solved, goal = judge(violation, noise, gap, dual, tol, scale, goal)
     if not is_solved or steps > settings.max_steps or problem.is_hopeless(dual):
-        return None
-    certificate = certify(True, violation, dual, gap)
+        return variables, steps, None
     settings.monitor.report(None, violation, finished=True)
-    return Solution(beta, variables.gradient, offsets, certificate, steps, None, noise, gram)
+    proof = certify(True, violation, dual, gap)
+    return (
+        variables,
+        steps,
+        Solution(beta, variables.gradient, offsets, proof, steps, None, noise, gram),
+    )
 
 
 def _adapt(gram: Gram, problem: Problem, space: NDArray[np.uint8], whole: bool = False) -> Gram:
