@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn import metrics
 
-from widemargin import SVCCV, SVRCV
 from widemargin.recipe import folds, scores
 
 seeded = settings(max_examples=30, deadline=None, derandomize=True)
@@ -74,33 +73,6 @@ def test_class_scores(seed, n_classes):
     assert summary["confusion"] == metrics.confusion_matrix(truth, predicted).tolist()
     table = pd.DataFrame(summary["per_class"])[["precision", "recall"]]
     assert_allclose(table.T, metrics.precision_recall_fscore_support(truth, predicted)[:2])
-
-
-@pytest.mark.parametrize(
-    ("metric", "theirs"),
-    [
-        ("balanced_accuracy", "balanced_accuracy"),
-        ("f1_macro", "f1_macro"),
-        ("roc_auc", "roc_auc"),
-        ("r2", "r2"),
-        ("rmse", "neg_root_mean_squared_error"),
-        ("mae", "neg_mean_absolute_error"),
-    ],
-)
-def test_a_search_scores_as_it_would_with_scikit_learns_scorer(metric, theirs):
-    X = np.random.default_rng(0).normal(size=(60, 3))
-    y = X[:, 0] + X[:, 2]
-    is_regression = metric in scores.METRICS["regression"]
-    task = "regression" if is_regression else "classification"
-    search = SVRCV(epsilons=[0.1]) if is_regression else SVCCV()
-    search.set_params(Cs=[1], gammas=[1])
-    ours, expected = (
-        search.set_params(scoring=each)
-        .fit(X[:, :2], y if is_regression else 1 * (y > 0.5))
-        .best_score_
-        for each in (scores.scorer(task, metric), theirs)
-    )
-    assert ours == pytest.approx(expected)
 
 
 def test_regression_scores_and_the_standard_error_of_a_mean():

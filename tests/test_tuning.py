@@ -2,6 +2,7 @@
 
 import time
 import tracemalloc
+import warnings
 
 import joblib
 import numpy as np
@@ -407,6 +408,15 @@ def test_no_time_at_all_still_gives_a_model():
     X, y = classes()
     with pytest.warns(ConvergenceWarning):
         assert SVCCV(time_limit=1e-9).fit(X, y).score(X, y) > 0.7
+
+
+def test_a_search_leaves_the_warning_filters_alone():
+    def scorer(model, X, y):
+        assert warnings.filters == before
+        return model.score(X, y)
+
+    before = list(warnings.filters)
+    SVCCV(scoring=scorer, cv=2).fit(*classes(60))
 
 
 def test_threads_change_no_score():

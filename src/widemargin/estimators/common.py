@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral
 from typing import Any
 
@@ -92,8 +93,22 @@ def _depth_in_package() -> int:
     return depth
 
 
+_IGNORES_STOPS = ContextVar("ignores_stops", default=False)
+
+
+@contextmanager
+def ignoring_stops(is_on: bool) -> Iterator[None]:
+    """For this thread alone. A filter is global, and outlives blocks that overlap on threads."""
+    token = _IGNORES_STOPS.set(is_on)
+    try:
+        yield
+    finally:
+        _IGNORES_STOPS.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
-    warnings.warn(message, category, stacklevel=_depth_in_package())
+    if not (category is ConvergenceWarning and _IGNORES_STOPS.get()):
+        warnings.warn(message, category, stacklevel=_depth_in_package())
 
 
 def warn_if_stopped(model: Any, certificate: Certificate, stops: set[Stop | None]) -> None:

@@ -85,7 +85,7 @@ class Learner:
             **{f"{name}s": grid and list(grid) for name, grid in grids.items()},
             kernel=self.kernels if len(self.kernels) > 1 else self.kernels[0],
             cv=splits[: max(1, _MOST_PAIRS // max(1, self.n_pairs))],
-            scoring=scorer(self.reading.task, self.metric),
+            scoring=scorer(self.metric),
             preprocessor=self._preprocessor(self.kernels != ["linear"]),
             **self._settings(some, seconds),
         ).fit(some.X, some.y)

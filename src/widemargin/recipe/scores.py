@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import make_scorer
 
 from widemargin.runtime.arrays import Floats, Indices
+from widemargin.tuning import metrics
 
 CLASSIFICATION, REGRESSION, OUTLIERS = "classification", "regression", "outliers"
 
@@ -19,6 +19,7 @@ METRICS = {  # the first of each task is its default
 }
 LOWER_IS_BETTER = ("rmse", "mae")
 _NAMES = {"f1_macro": "macro F1", "roc_auc": "ROC AUC", "r2": "R²", "rmse": "RMSE", "mae": "MAE"}
+_SCORERS = {"rmse": "neg_root_mean_squared_error", "mae": "neg_mean_absolute_error"}
 _IN_ORDER = ("accuracy", "balanced_accuracy", "f1_macro", "r2", "rmse", "mae", "flagged", "roc_auc")
 _PERCENTAGES = ("accuracy", "balanced_accuracy", "flagged")
 
@@ -41,47 +42,29 @@ class Answers(NamedTuple):
 def headline(task: str, answers: Answers) -> dict[str, float]:
     """Every metric of the task that is defined for these rows."""
     truth, predicted, margins = answers
+    ones = np.ones(len(truth))
     if task == REGRESSION:
-        errors = predicted - truth
-        squared, variance = float(np.mean(errors**2)), float(truth.var())
         return {
-            "r2": 1 - squared / variance if variance else math.nan,
-            "rmse": math.sqrt(squared),
-            "mae": float(np.abs(errors).mean()),
+            "r2": metrics.r2(truth, predicted, ones),
+            "rmse": metrics.root_squared_error(truth, predicted, ones),
+            "mae": metrics.absolute_error(truth, predicted, ones),
         }
     if task == OUTLIERS:
         scores = {"flagged": float(predicted.mean())}
     else:
-        hits, actual, said = _counts(answers)
         scores = {
-            "accuracy": float(hits.sum() / len(truth)),
-            "balanced_accuracy": float(np.mean(hits[actual > 0] / actual[actual > 0])),
-            "f1_macro": float(
-                np.mean(2 * hits[actual + said > 0] / (actual + said)[actual + said > 0])
-            ),
+            "accuracy": metrics.accuracy(truth, predicted, ones),
+            "balanced_accuracy": metrics.balanced_accuracy(truth, predicted, ones),
+            "f1_macro": metrics.f1_macro(truth, predicted, ones),
         }
     if truth.min() == 0 and truth.max() == 1 and not np.isnan(margins).any():
-        scores["roc_auc"] = _area_under_roc(truth == 1, margins)
+        scores["roc_auc"] = metrics.roc_auc(truth, margins, ones)
     return scores
 
 
-def scorer(task: str, metric: str) -> Any:
-    """For a search. On small data, the checks in scikit-learn's own take longer than the fits."""
-    if metric == "accuracy":  # which the search scores by itself
-        return metric
-    return make_scorer(
-        _one_score,
-        response_method="decision_function" if metric == "roc_auc" else "predict",
-        greater_is_better=metric not in LOWER_IS_BETTER,
-        task=task,
-        metric=metric,
-    )
-
-
-def _one_score(truth: NDArray[Any], response: NDArray[Any], task: str, metric: str) -> float:
-    if metric == "roc_auc":
-        return _area_under_roc(truth == 1, response)
-    return headline(task, Answers(truth, response, np.array([np.nan])))[metric]
+def scorer(metric: str) -> str:
+    """Its name in a search."""
+    return _SCORERS.get(metric, metric)
 
 
 def summarise(task: str, answers: Answers, trivial: Answers, labels: list[Any]) -> dict[str, Any]:
@@ -147,20 +130,3 @@ def metric_name(metric: str) -> str:
 def metrics_in(summary: dict[str, Any], metric: str) -> list[str]:
     """Those that the summary has, with the model's own `metric` first."""
     return sorted((name for name in _IN_ORDER if name in summary), key=metric.__ne__)
-
-
-def _counts(answers: Answers) -> tuple[Indices, Indices, Indices]:
-    truth, predicted, _ = answers
-    count = max(truth.max(), predicted.max()) + 1
-    hits, actual, said = (
-        np.bincount(codes, minlength=count)
-        for codes in (truth[truth == predicted], truth, predicted)
-    )
-    return hits, actual, said
-
-
-def _area_under_roc(is_positive: NDArray[np.bool_], margins: Floats) -> float:
-    """The chance that a positive row outranks a negative one, with ties as a half."""
-    negatives, positives = np.sort(margins[~is_positive]), margins[is_positive]
-    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-    return float(below.mean() / (2 * len(negatives)))

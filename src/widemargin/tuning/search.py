@@ -1,10 +1,8 @@
 """What the cross-validated estimators share: their checks, the search and the refit."""
 
 import time
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -180,9 +178,11 @@ class Search(Portable, ABC):
 
         room = memory.budget(model.cache_size) // 4
         stages = Stages(whole, self.preprocessor, clone(model)._kernel_input, room)
+        # A cell that the user did not ask for, or that time cut short, is not worth a warning.
         is_lenient = self.time_limit is not None or is_open
-        with Team(self.n_jobs) as team, _ignoring_early_stops() if is_lenient else nullcontext():
-            trials, climbs = Trials(model, stages, scoring, engine, team, clock, display), []
+        with Team(self.n_jobs) as team:
+            trials = Trials(model, stages, scoring, engine, team, clock, display, is_lenient)
+            climbs = []
             for rival in self._rivals(model):
                 measure = partial(Ranges, rival, stages.first, team)
                 axes = axes_for(rival, grids, measure, partial(self._automatic_axes, whole=whole))
@@ -234,10 +234,3 @@ class Search(Portable, ABC):
             self.best_estimator_ = behind(preprocessor, model)
         model.fit(X, y, sample_weight)
         self.refit_time_ = time.perf_counter() - start
-
-
-@contextmanager
-def _ignoring_early_stops() -> Iterator[None]:
-    """A cell that the user did not ask for, or that time cut short, is not worth a warning."""
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        yield

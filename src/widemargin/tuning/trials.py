@@ -46,9 +46,11 @@ class Trials:
         team: Team,
         clock: Monitor,
         display: Display | None,
+        is_lenient: bool,
     ) -> None:
         self._model, self._stages, self._scoring, self._engine = model, stages, scoring, engine
         self._team, self._clock, self._display = team, clock, display
+        self._is_lenient = is_lenient
         self._memory = memory.budget(model.cache_size)
         # Against a clock, a few finished cells are worth more than many that are half done.
         self._is_timed = clock.seconds_left() is not None
@@ -99,7 +101,10 @@ class Trials:
         if "scale" in gammas:  # each fold then has a kernel of its own
             stages = [own for stage in stages for own in stage.in_groups_of(1)]
         for_measures = self._memory // 4 // self._stages.n_copies
-        return [Unit(model, stage, cells, self._scoring, 0, for_measures) for stage in stages]
+        return [
+            Unit(model, stage, cells, self._scoring, 0, for_measures, self._is_lenient)
+            for stage in stages
+        ]
 
     def _run(self, units: list[Unit]) -> None:
         stage, team = units[0].stage, self._team

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from widemargin.estimators.common import ignoring_stops
 from widemargin.runtime.arrays import Floats, take_rows
 from widemargin.runtime.monitor import Monitor
 from widemargin.tuning.scoring import Scoring
@@ -31,6 +32,7 @@ class Unit:
     scoring: Scoring
     memory: int  # bytes of its own
     shared_memory: int  # bytes for the stage's measures
+    is_lenient: bool  # whether a fit may stop early without a warning
     scores: Floats = field(init=False)  # (n_cells, n_folds), NaN until known
     errors: list[ValueError] = field(default_factory=list)
     fit_seconds: float = 0.0
@@ -65,7 +67,8 @@ class Unit:
                     return
                 model.set_params(**self.cells[cell], time_limit=clock.seconds_left())
                 try:
-                    model.fit(train, stage.y[fold.train], stage.weights[fold.train])
+                    with ignoring_stops(self.is_lenient):
+                        model.fit(train, stage.y[fold.train], stage.weights[fold.train])
                 except ValueError as error:
                     self.errors.append(error)
                     continue

@@ -23,6 +23,7 @@ from widemargin.solvers.ridge.system import System, norms
 _MOST_STEPS, _STEPS_TO_JUDGE = 300, 5
 _ROWS_PER_STEP = 100  # a full factor costs about one step for every so many rows
 _ALPHAS_PER_FACTOR = 101  # the ratio of the largest to the least
+_MOST_DIRECT_ROWS, _MOST_DIRECT_ALPHAS = 600, 8  # for which an exact factor each is quickest
 _RANK_PER_ROOT = 8  # of the number of rows
 
 
@@ -69,10 +70,15 @@ class Folds:
         entries = sum(cholesky.entries(own) for own in np.count_nonzero(self._weights, axis=1))
         has_room = entries * FLOAT64.itemsize <= self._memory / 2
         patience = 10 + count / _ROWS_PER_STEP if has_room else _MOST_STEPS
-        open_ = search(self._low_rank(), open_, patience)
+        is_direct = has_room and count <= _MOST_DIRECT_ROWS and len(alphas) <= _MOST_DIRECT_ALPHAS
+        if not is_direct:
+            open_ = search(self._low_rank(), open_, patience)
         while has_room and len(open_) and not self._give_up():
-            near = open_[alphas[open_] <= _ALPHAS_PER_FACTOR * alphas[open_[0]]]
-            search(self._full(math.sqrt(alphas[near[0]] * alphas[near[-1]])), near, 60)
+            near = open_[
+                alphas[open_] <= (1 if is_direct else _ALPHAS_PER_FACTOR) * alphas[open_[0]]
+            ]
+            middle = math.sqrt(alphas[near[0]] * alphas[near[-1]])
+            search(self._full(middle, may_round=not is_direct), near, 60)
             open_ = open_[len(near) :]
 
         residuals = sides - self._times(vectors, alphas)
@@ -89,10 +95,10 @@ class Folds:
         rank = min(n_panels * PANEL, count)
         return LowRankInverses(self._rows, self._weights, self._grams.exact, rank)
 
-    def _full(self, alpha: float) -> FullInverses:
+    def _full(self, alpha: float, may_round: bool) -> FullInverses:
         fast, exact = self._grams
         blur = 10 * jitter(len(self._rows), FLOAT32) * self._systems[0].sizes(exact).max()
-        gram = fast if alpha > blur and 1e-12 < self._weights.max() < 1e12 else exact
+        gram = fast if may_round and alpha > blur and 1e-12 < self._weights.max() < 1e12 else exact
         return FullInverses(self._rows, self._weights, gram, alpha, self._give_up)
 
     def _search(
