@@ -69,7 +69,7 @@ def _fits() -> list[tuple[Any, Any, Any]]:
             (KernelRidge(), X, amounts),
             (LinearSVC(), X, two),
             (LinearSVC(penalty="l1"), X, two),
-            (LinearSVC(multi_class="crammer_singer"), X, three),
+            (LinearSVC(C=100, multi_class="crammer_singer"), X, three),
             (LinearSVR(), X, amounts),
             (Perceptron(max_iter=2), X, two),
             (Perceptron(kernel="rbf", max_iter=2), X, two),

@@ -119,14 +119,14 @@ def _search(
     softness = float(loss.softness[0] * loss.costs[0])
     band = 0.0 if softness else 2 * float(np.abs(loss.linear).sum()) / rows.n_rows or 1.0
     stiffness, order = stiffness_of(rows, loss.costs), len(model.ridge)
-    smoothing = first_smoothing(stiffness, order, band, softness)
+    has_no_kink = softness > 0 and loss.lower[0] < 0 < loss.upper[0]  # so no rows are to be found
+    smoothing = first_smoothing(stiffness, 0 if has_no_kink else order, band, softness)
     if not budget.has_rounds:
         return Ending.at(point, judge(point), Stop.MAX_ITER)
     is_tall = rows.n_rows > max(_TALL, _TALL_PER_COLUMN * order) and not point.beta.any()
     can_sprint = sprint.suits(model, softness > 0)
     is_soft = coordinates.is_soft(stiffness * (_SAMPLE_GAIN if is_tall else 1), order, band)
     is_apt = not can_sprint and (coordinates.suits(rows) or coordinates.is_cheap(rows, stiffness))
-    has_no_kink = softness > 0 and loss.lower[0] < 0 < loss.upper[0]
     is_one_step = has_no_kink and order <= min(rows.n_rows, _SMALL_SYSTEM)
     if not is_one_step and (is_apt or (is_soft and rows.n_rows * rows.outer_cost > _TINY)):
         passes = coordinates.boxed_passes(rows, model, loss)
