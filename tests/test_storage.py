@@ -129,7 +129,7 @@ def test_a_parameter_younger_than_the_file_takes_its_default(path):
         node, content = archive.read_archive(stream)
     del node["parameters"]["break_ties"]
     with path.open("wb") as stream:
-        stream.writelines(archive.archived(node, content))
+        archive.write_archive(stream, node, content)
     assert load(path).get_params() == fitted("svc-sparse").get_params() | {"break_ties": False}
 
 
@@ -224,7 +224,7 @@ _VALUES = st.recursive(
 @example([X] * 20)
 def test_any_plain_value_survives(value):
     writer, stream = Writer({}), io.BytesIO()
-    stream.writelines(archive.archived(writer.write(value), writer.arrays))
+    archive.write_archive(stream, writer.write(value), writer.arrays)
     stream.seek(0)
     node, content = archive.read_archive(stream)
     assert_same(Reader({}, content).read(node), value)

@@ -38,7 +38,7 @@ def unpack(path):
 def pack(path, node, arrays):
     """With sound checksums, so that only the later checks can catch it."""
     with path.open("wb") as stream:
-        stream.writelines(archive.archived(node, arrays))
+        archive.write_archive(stream, node, arrays)
 
 
 def rewrite(path, change=lambda _: None, compression=zipfile.ZIP_STORED):

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import shutil
+import struct
 import sys
 import zipfile
 from collections.abc import Sequence
@@ -14,16 +15,17 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from widemargin import __version__
-from widemargin.runtime.files import Piece
-from widemargin.storage.zipped import SIGNATURE, read_member, zipped
+from widemargin.runtime.arrays import spans
 
 FORMAT, VERSION = "widemargin-model", 1
 MOST_DOCUMENT_BYTES, MOST_ARRAY_BYTES = 2**27, 2**36
 
 _DOCUMENT, _ARRAYS = "model.json", "arrays.bin"
-_ENCODER = json.JSONEncoder(check_circular=False, allow_nan=False, separators=(",", ":"))
+_CHUNK_BYTES = 2**18  # stays in the cache between the checksum and the copy
+_LOCAL_HEADER = struct.Struct("<26xHH")  # of a member: the lengths of the two fields that follow
 _DTYPE = re.compile(r"\|[biu]1|<[iuf][248]|(<U|\|S)[1-9]\d{0,8}|<[mM]8\[[a-zA-Z]{1,2}\]")
 
 
@@ -47,8 +49,7 @@ def name_in_file(dtype: np.dtype[Any]) -> str | None:
     return name if _DTYPE.fullmatch(name) else None
 
 
-def archived(model: Any, arrays: Sequence[NDArray[Any]]) -> list[Piece]:
-    """The bytes of a file with this JSON and these arrays."""
+def write_archive(stream: IO[bytes], model: Any, arrays: Sequence[NDArray[Any]]) -> None:
     table = [{"dtype": name_in_file(each.dtype), "shape": each.shape} for each in arrays]
     document = {
         "format": FORMAT,
@@ -57,12 +58,17 @@ def archived(model: Any, arrays: Sequence[NDArray[Any]]) -> list[Piece]:
         "model": model,
         "arrays": table,
     }
-    text = _ENCODER.encode(document).encode()
+    text = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
     size = sum(each.nbytes for each in arrays)
     if excess := _excess(len(text), size):
         raise ValueError(f"The model {excess}.")
-    ordered = (np.ascontiguousarray(each, name_in_file(each.dtype)) for each in arrays)
-    return zipped({_DOCUMENT: [memoryview(text)], _ARRAYS: list(map(_exported, ordered))})
+    # A bare ZipInfo has a fixed date, so equal models give equal files.
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
+        with archive.open(zipfile.ZipInfo(_ARRAYS), "w", force_zip64=True) as member:
+            for array in arrays:
+                for chunk in _chunks(np.ascontiguousarray(array, name_in_file(array.dtype))):
+                    member.write(chunk.data)
 
 
 def read_archive(stream: IO[bytes]) -> tuple[Any, list[NDArray[Any]]]:
@@ -72,12 +78,27 @@ def read_archive(stream: IO[bytes]) -> tuple[Any, list[NDArray[Any]]]:
         pipe, stream = stream, io.BytesIO()
         stream.write(start)
         shutil.copyfileobj(pipe, stream)
-    members = _find_members(stream)
-    text = np.empty(members[0].file_size, np.uint8)
-    read_member(stream, members[0], [text])
-    document = json.loads(text.tobytes())
-    _check_version(document)
-    return document["model"], _read_arrays(stream, members[1], document["arrays"])
+    file_size = stream.seek(0, os.SEEK_END)
+    try:
+        archive = zipfile.ZipFile(stream)
+    except zipfile.BadZipFile:
+        raise Refusal("is truncated or damaged: its table of contents is missing") from None
+    with archive:
+        if not {_DOCUMENT, _ARRAYS} <= set(archive.namelist()):
+            raise Refusal(f"is not a widemargin model: it lacks {_DOCUMENT} or {_ARRAYS}")
+        members = archive.getinfo(_DOCUMENT), archive.getinfo(_ARRAYS)
+        if excess := _excess(*(member.file_size for member in members)):
+            raise Refusal(excess)
+        for member in members:
+            if member.compress_type != zipfile.ZIP_STORED:
+                raise Refusal("has compressed parts, which a widemargin model never has")
+            is_whole = member.file_size == member.compress_size <= file_size
+            is_inside = 0 <= member.header_offset < file_size
+            require(is_whole and is_inside, f"{member.filename} is not where it is said to be")
+        document = json.loads(archive.read(_DOCUMENT))
+        _check_version(document)
+        archive.open(_ARRAYS).close()  # checks its header
+        return document["model"], _read_arrays(stream, members[1], document["arrays"])
 
 
 def _check_start(start: bytes) -> None:
@@ -87,28 +108,8 @@ def _check_start(start: bytes) -> None:
         raise Refusal("is a LIBSVM model: use svm-predict, or widemargin.load_libsvm")
     if start.startswith(b"\x80"):
         raise Refusal("looks like a pickle, which widemargin does not open, since that runs code")
-    if not SIGNATURE.startswith(start[:4]):
+    if not b"PK\x03\x04".startswith(start[:4]):
         raise Refusal("is not a widemargin model")
-
-
-def _find_members(stream: IO[bytes]) -> tuple[zipfile.ZipInfo, zipfile.ZipInfo]:
-    file_size = stream.seek(0, os.SEEK_END)
-    try:
-        with zipfile.ZipFile(stream) as archive:
-            members = archive.getinfo(_DOCUMENT), archive.getinfo(_ARRAYS)
-    except zipfile.BadZipFile:
-        raise Refusal("is truncated or damaged: its table of contents is missing") from None
-    except KeyError:
-        raise Refusal(f"is not a widemargin model: it lacks {_DOCUMENT} or {_ARRAYS}") from None
-    if excess := _excess(*(member.file_size for member in members)):
-        raise Refusal(excess)
-    for member in members:
-        if member.compress_type != zipfile.ZIP_STORED:
-            raise Refusal("has compressed parts, which a widemargin model never has")
-        is_whole = member.file_size == member.compress_size <= file_size
-        is_inside = 0 <= member.header_offset < file_size
-        require(is_whole and is_inside, f"{member.filename} is not where it is said to be")
-    return members
 
 
 def _check_version(document: Any) -> None:
@@ -133,15 +134,23 @@ def _excess(document_bytes: int, array_bytes: int) -> str | None:
     return None
 
 
-def _read_arrays(stream: IO[bytes], member: zipfile.ZipInfo, table: Any) -> list[NDArray[Any]]:
+def _read_arrays(stream: Any, member: zipfile.ZipInfo, table: Any) -> list[NDArray[Any]]:
+    """Straight from the file, since zipfile would copy every byte twice more, with a slower CRC."""
     forms = [(entry["shape"], _dtype_named(entry["dtype"])) for entry in table]
-    for shape, _ in forms:
+    total, size = 0, member.file_size
+    for shape, dtype in forms:
         is_shape = len(shape) <= 32 and all(type(side) is int and side >= 0 for side in shape)
         require(is_shape, "an array has an impossible shape")
-    total, size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in forms), member.file_size
+        total += math.prod(shape) * dtype.itemsize
     require(total == size, f"its arrays need {total:,} bytes, but it has {size:,}")
-    arrays = [np.empty(*form) for form in forms]
-    read_member(stream, member, map(_exported, arrays))
+    stream.seek(member.header_offset)
+    stream.seek(sum(_LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+    arrays, checksum = [np.empty(*form) for form in forms], 0
+    for array in arrays:
+        for chunk in _chunks(array):
+            require(stream.readinto(chunk) == chunk.nbytes, "an array ends early")
+            checksum = crc32(chunk.data, checksum)
+    require(checksum == member.CRC, f"the checksum of {_ARRAYS} is wrong")
     for array in arrays:
         if array.dtype.kind == "U":
             require(array.reshape(-1).view("<u4").max(initial=0) <= sys.maxunicode, "bad text")
@@ -156,5 +165,9 @@ def _dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def _exported(array: NDArray[Any]) -> Piece:
-    return array.view(np.int64) if array.dtype.kind in "mM" else array  # times export no buffer
+def _chunks(array: NDArray[Any]) -> list[NDArray[Any]]:
+    """Parts of a C-ordered array, as buffers."""
+    if array.nbytes <= _CHUNK_BYTES and array.dtype.kind not in "mM":  # times export no buffer
+        return [array]
+    content = array.reshape(-1).view(np.uint8)
+    return [content[span] for span in spans(len(content), _CHUNK_BYTES)]

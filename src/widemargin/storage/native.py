@@ -1,6 +1,7 @@
 """Saving and loading models in our own format, which docs/api.md defines."""
 
 import os
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.recipe import TableModel
-from widemargin.runtime.files import write_pieces
+from widemargin.runtime.files import atomic_write
 from widemargin.storage import estimators, functions, pipelines, tables, tuned
-from widemargin.storage.archive import ModelFileError, Refusal, archived, read_archive
+from widemargin.storage.archive import ModelFileError, Refusal, read_archive, write_archive
 from widemargin.storage.records import NotData, name_of
 from widemargin.storage.values import Reader, Writer
 
@@ -29,10 +30,12 @@ _MODELS = {record.kind for record in estimators.MODELS}
 _DAMAGE = (
     ArithmeticError,
     AttributeError,
+    EOFError,
     LookupError,
     RuntimeError,
     TypeError,
     ValueError,
+    zipfile.BadZipFile,
 )
 
 
@@ -57,7 +60,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             f"{error}: a model file holds widemargin's estimators and kernels, the preprocessing "
             "of `widemargin train` and scikit-learn's scalers, but no other code."
         ) from None
-    write_pieces(path, archived(node, writer.arrays))
+    with atomic_write(path, "wb") as stream:
+        write_archive(stream, node, writer.arrays)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -88,7 +92,6 @@ def _check_model(model: Any) -> None:
         return _check_model(model.steps[-1][1])
     if kind not in _MODELS and kind not in _SEARCHES:
         raise NotData(f"{kind.__module__}.{name_of(model)} cannot be saved as a model")
-    if not hasattr(model, "n_features_in_"):  # the check itself is slow
-        check_is_fitted(model)
+    check_is_fitted(model)
     if kind in _SEARCHES:
         _check_model(model.best_estimator_)
