@@ -2,7 +2,6 @@
 
 import argparse
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pandas as pd
 from sklearn.datasets import load_svmlight_file
 
 from benchmarks.results import record
+from benchmarks.timing import seconds_of
 from widemargin.tables import read_data
 
 N_FEATURES = 20
@@ -77,12 +77,6 @@ CASES = {
 }
 
 
-def seconds(read, path):
-    start = time.perf_counter()
-    read(path)
-    return time.perf_counter() - start
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
@@ -101,7 +95,7 @@ def main():
                 if not path.exists():
                     write(path, n_rows)
                 turns = range(5 if n_rows > 10_000 else 15)
-                times = [[seconds(read, path) for read in (read_data, peer)] for _ in turns]
+                times = [[seconds_of(read, path) for read in (read_data, peer)] for _ in turns]
                 ours, theirs = np.min(times, axis=0)
                 peer_name = "scikit-learn" if peer is load_svmlight_file else "pandas"
                 record("reading", f"{name}, {n_rows:,} rows", ours, peer_name, theirs)

@@ -26,6 +26,7 @@ TITLES = {
     "tune-regression": "SVRCV and KernelRidgeCV searches",
     "scale centers": "Fits with 1,000 centres",
     "small": "Iris, digits and one row",
+    "bundled": "Every model, on scikit-learn's small sets",
     "workflows": "Loops of small fits",
     "width 100": "Every model and input, 100 rows",
     "width 10000": "The same, 10,000 rows",

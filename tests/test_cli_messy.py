@@ -193,7 +193,7 @@ def test_evaluating_in_pieces_gives_the_scores_of_the_whole(monkeypatch, task):
     table = pd.DataFrame({"x": AMOUNTS + NOISE, "shop": ["a", "b"] * (N // 2), "y": targets[task]})
     train(table, f"--task {task} --target y --gamma 0.3")
     extra = {"classification": "other", "regression": None, "outliers": True}[task]
-    table.loc[N] = [1.5, "c", extra]
+    table = pd.DataFrame([*table.itertuples(index=False), (1.5, "c", extra)], columns=table.columns)
     table.sort_values("y").to_csv("new.csv", index=False)  # so that a piece has one label
     whole = as_json("evaluate data.wm new.csv --target y")
     monkeypatch.setattr(source, "BLOCK_BYTES", 200)
