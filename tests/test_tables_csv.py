@@ -449,3 +449,15 @@ def test_repeated_texts_are_told_apart(words, skipped):
     distinct = np.array(spellings.distinct.to_pylist(), object)
     assert list(spellings.by_row(distinct)) == texts[skipped:]
     assert list(distinct) == list(dict.fromkeys(texts[skipped:]))
+
+
+@pytest.mark.parametrize("period", range(3, 8))
+@pytest.mark.parametrize("phase", [1, 2])
+@pytest.mark.parametrize(("odd_line", "is_data"), [("s,,", True), ("# batch", False)])
+def test_odd_lines_at_any_rhythm_cost_no_row(read, period, phase, odd_line, is_data):
+    places = [(place + phase) % period == 0 for place in range(1, 300)]
+    for lines in places, [False, *places], [False, False, False, *places]:
+        text = "s,0.5,1.25\n" + "".join(f"{odd_line if odd else 's,2.5,3.5'}\n" for odd in lines)
+        frame = read(text).frame
+        assert len(frame) == 1 + (len(lines) if is_data else lines.count(False))
+        assert frame.iloc[0, 1] == 0.5

@@ -16,7 +16,6 @@ SAMPLE_ROWS = 100
 BLANKS = " \t\n\r\0\x1a\xa0\u200b\u202f\u3000"
 
 _MOST_TITLES = _MOST_FOOTNOTES = 30
-_PROFILE_ROWS = 10  # at least, where there are as many
 _SAMPLE_COLUMNS = 40  # from each end
 _FOOTNOTE = re.compile(
     r"(?i)©|\(?\d+ (rows?|records?)\b|(sources?|notes?|quelle|fuente|fonte) ?:"
@@ -74,11 +73,10 @@ def name_key(name: str) -> str:
 
 
 class _Profile:
-    """What some rows from the second half of the sample say about each column."""
+    """What the second half of the sample says about each column."""
 
     def __init__(self, rows: Rows) -> None:
-        half = len(rows) // 2
-        body = list(rows[half :: max(1, half // _PROFILE_ROWS)])
+        body = list(rows[len(rows) // 2 :])  # all, since a stride could follow a file's own rhythm
         self.width = mode([len(row.cells) for row in body])
         self.filled = median([row.filled for row in body])
         self._most_filled = max(row.filled for row in body)
