@@ -13,7 +13,8 @@ from widemargin.runtime.arrays import Floats, Indices, Matrix
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.problems import Problem, soft_margin
-from widemargin.solvers.dual.solve import SMALL, Solution
+from widemargin.solvers.dual.small import SMALL
+from widemargin.solvers.dual.solve import Solution
 from widemargin.solvers.linear.kernel_form import solve_with_weights
 from widemargin.solvers.outcome import Stop
 

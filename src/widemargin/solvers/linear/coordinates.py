@@ -16,13 +16,13 @@ from widemargin.runtime.arrays import Floats
 from widemargin.solvers.linear import sweeps
 from widemargin.solvers.linear.problems import (
     POLISH,
-    SMALL,
     Budget,
     Ending,
     Judge,
     Loss,
     Model,
     Point,
+    is_small,
 )
 from widemargin.solvers.linear.systems import factor_cost
 from widemargin.solvers.outcome import Stop
@@ -105,7 +105,7 @@ def ascend(
     patience += _LEAST_NEWTON / visit_cost / n_rows
     # A round ends at a gap of `aim`, or of `tol` × the penalty, or at a violation of `level`.
     last_gap, aim, tol, level = math.inf, 0.0, budget.tol, 0.0
-    if rows.n_rows <= SMALL:
+    if is_small(point.beta):
         tol, level = 0.0, POLISH / 8 * min(1.0, float(np.abs(linear).sum()) / n_rows)
     while True:
         tally[: sweeps.SWEEPS], tally[sweeps.N_ACTIVE] = 0, n_rows

@@ -20,6 +20,11 @@ POLISH = 1e-11
 _LOOSE_SCALING = 1e4
 
 
+def is_small(beta: Floats) -> bool:
+    """Crammer-Singer has a variable for each row and each class but the row's own."""
+    return beta.size - (beta.shape[-1] if beta.ndim > 1 else 0) <= SMALL
+
+
 class Loss(NamedTuple):
     """Σᵢ max { βᵢgᵢ − ½qᵢβᵢ² : lowerᵢ ≤ βᵢ ≤ upperᵢ }, where g = p − the model's values."""
 

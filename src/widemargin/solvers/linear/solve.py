@@ -25,6 +25,7 @@ from widemargin.solvers.linear.problems import (
     Offsets,
     Point,
     Verdict,
+    is_small,
     with_fallback,
 )
 from widemargin.solvers.outcome import Certificate, Stop, certify
@@ -92,7 +93,7 @@ def gap_verdict(
         return Verdict(certificate, 0.0, 0.0)
     loss_excess = own_gap / (0.8 * allowed)
     residual_excess = math.sqrt(max(gap - own_gap, 0.0) / (0.2 * allowed))
-    if model.rows.n_rows <= SMALL:
+    if is_small(point.beta):
         loss_excess = max(loss_excess, violation / (POLISH * max(size_of(point.gradient), unit)))
         own_residual = size_of(model.residual(point.theta, searched.pull))
         residual_excess = max(residual_excess, own_residual / size_of(point.theta, POLISH))
