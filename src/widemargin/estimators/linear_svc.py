@@ -79,10 +79,10 @@ class LinearSVC(Classifier, LinearMachine):
 
     These cases are slow, or end with a ConvergenceWarning and a true certificate:
 
-    - Ill-conditioned problems with over 4,000 columns and as many rows on the margin, such as text
+    - Ill-conditioned problems with over 3,000 columns and as many rows on the margin, such as text
       at a C in the hundreds, rest on conjugate gradients. Crammer-Singer gets there sooner, since
       it counts classes × columns, and a row once for each rival class on its margin.
-    - Beyond 4,000 such columns, rows that are not separable may fail to close the gap once C‖x‖²
+    - Beyond 3,000 such columns, rows that are not separable may fail to close the gap once C‖x‖²
       nears 1e9. Any problem may once it nears 1e16.
     - Large and nearly equal columns, such as two Unix times, are told apart only among at most
       about 500 columns, or few rows. Subtract one from the other.

@@ -24,7 +24,7 @@ _REFRESH = 0.03  # of the violation over all columns; once below it, all are vis
 _STAGE, _STAGE_LEVEL = 3.0, 0.5  # what divides the markup, and at what violation relative to it
 _MOST_HALVINGS = 8
 _PASSES_PER_ROUND, _LEAST_ROUND, _MOST_ROUND = 10, 2e7, 1e9  # the last two in dense values
-_MOST_FREE = 2000  # in a leap
+_MOST_FREE, _DEAREST_LEAP = 2000, 2.5e9  # weights and dense values; Ctrl-C waits for a leap
 _FIRST_DAMPING = 1e-3
 _LEAST_MARKUP = 8  # a smaller one costs more stages than it saves
 
@@ -255,7 +255,8 @@ def _descend(
         cost = (
             n_free**3 / 12 + entries**2 / n_rows / 2 + _ENTRY_COST * (entries + n_rows + len(theta))
         )
-        if 0 < n_free <= _MOST_FREE and tally[_CREDIT] > cost / 2 and violation > level:
+        may_leap = 0 < n_free <= _MOST_FREE and cost <= _DEAREST_LEAP
+        if may_leap and tally[_CREDIT] > cost / 2 and violation > level:
             share = _leap(design, columns, loss, prices, theta, outputs, tally[_DAMPING])
             tally[_CREDIT], tally[_DAMPING], work = (
                 0.0,

@@ -12,7 +12,7 @@ from widemargin.solvers.linear.cholesky import FLAT
 
 Map = Callable[[Floats], Floats]
 
-LARGEST_FACTOR = 4000  # a larger one would hold up Ctrl-C
+LARGEST_FACTOR = 3000  # a larger one would hold up Ctrl-C, and take hundreds of MB
 _CHOLESKY_SPEED_UP = 18  # a factor costs its order cubed, over this, in dense values
 _DAMPINGS = 1e-14, 1e-12, 1e-9, 1e-5, 1.0  # relative to the diagonal
 
