@@ -260,6 +260,7 @@ def test_the_driver_holds_the_support_vectors_once(client, form):
         (SVC(kernel="precomputed"), np.eye(40), "precomputed"),
         (SVC(kernel="chi2"), -np.eye(40), "non-negative"),
         (KernelRidge(kernel="rbf"), np.eye(40), "Set n_centers"),
+        (KernelRidge(kernel="poly", degree=1, gamma=0.5, coef0=0), np.eye(40), "Set n_centers"),
         (LinearSVC(penalty="l1"), np.eye(40), "needs penalty='l2'"),
     ],
 )

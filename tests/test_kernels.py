@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.metrics import pairwise
 from sklearn.model_selection import GridSearchCV
 
+import widemargin
 from widemargin import SVC
 from widemargin.kernels import (
     Chi2,
@@ -125,3 +126,27 @@ def test_model_keeps_the_kernel_it_was_fitted_with():
 def test_misuse(misuse, cause):
     with pytest.raises(ValueError, match=cause):
         misuse()
+
+
+@pytest.mark.parametrize("gamma", [1.0, 0.5, 2.0, "auto"])
+@pytest.mark.parametrize("n_columns", [1, 4])
+@pytest.mark.parametrize(
+    "model",
+    [
+        widemargin.SVC(),
+        widemargin.SVR(),
+        widemargin.SVC(n_centers=30, tol=1e-9),
+        widemargin.KernelRidge(),
+        widemargin.KernelRidge(n_centers=30, tol=1e-9),
+        widemargin.Perceptron(fit_intercept=False),
+    ],
+    ids=repr,
+)
+def test_a_polynomial_of_degree_one_is_the_linear_kernel_on_scaled_rows(model, n_columns, gamma):
+    rows = np.random.default_rng(0).normal(size=(60, n_columns))
+    y, scaled = 1 * (rows[:, 0] > 0), rows * (1 / n_columns if gamma == "auto" else gamma) ** 0.5
+    outputs = []
+    for X, kernel in (rows, "poly"), (scaled, "linear"):
+        fitted = clone(model).set_params(kernel=kernel, degree=1, gamma=gamma, coef0=0).fit(X, y)
+        outputs.append(getattr(fitted, "decision_function", fitted.predict)(X))
+    np.testing.assert_allclose(*outputs, atol=1e-4)

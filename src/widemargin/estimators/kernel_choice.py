@@ -48,6 +48,11 @@ def formula_of(model: Any, resolve: GammaResolver) -> formulas.Formula:
     return (_BY_NAME[kernel](model) if isinstance(kernel, str) else kernel).formula(resolve)
 
 
+def is_always_linear(choose: Callable[[GammaResolver], formulas.Formula]) -> bool:
+    """Whatever gamma is. A polynomial of degree 1 may still prove linear once it is settled."""
+    return choose(lambda _: np.nan) == formulas.LINEAR
+
+
 def settle_formula(
     X: Any, weights: Floats, choose: Callable[[GammaResolver], formulas.Formula], team: Team
 ) -> tuple[formulas.Formula, Survey | None]:

@@ -15,6 +15,7 @@ from widemargin.estimators.kernel_choice import (
     KERNEL_RULES,
     check_size,
     formula_of,
+    is_always_linear,
     settle_formula,
 )
 from widemargin.estimators.kernel_model import KernelModel
@@ -256,18 +257,22 @@ class Perceptron(Classifier, KernelModel):
         team: Team,
     ) -> tuple[formulas.Formula, Learner]:
         rows = np.flatnonzero(weights)
-        if (learnt.formula if learnt else formula_of(self, lambda _: 2.0)) == formulas.LINEAR:
-            if learnt:
-                state = State(*map(np.copy, learnt.state))
-            else:
-                state = State.blank(n_outputs, X.shape[1], self.average)
-            stored = StoredRows.of(X, team).subset(rows)
-            return formulas.LINEAR, LinearLearner(state, lesson, stored)
 
         def choose(resolve: Any) -> formulas.Formula:
             return learnt.formula if learnt else formula_of(self, resolve)
 
-        formula, summary = settle_formula(X, weights, choose, team)
+        formula, summary = (
+            (formulas.LINEAR, None)
+            if is_always_linear(choose)
+            else settle_formula(X, weights, choose, team)
+        )
+        if formula == formulas.LINEAR:
+            if learnt:
+                state = State(*map(np.copy, learnt.state))
+            else:
+                state = State.blank(n_outputs, X.shape[1], self.average)
+            return formula, LinearLearner(state, lesson, StoredRows.of(X, team).subset(rows))
+
         gram = build_gram(formula, X, summary, FLOAT64, team)
         check_size(gram, rows)
         if is_worth_caching(gram):

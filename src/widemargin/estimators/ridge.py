@@ -13,6 +13,7 @@ from widemargin.estimators.common import RUN_RULES, store_parameters, warn
 from widemargin.estimators.expansion import Expansion, Part
 from widemargin.estimators.forecast import forecast_ridge
 from widemargin.estimators.kernel_choice import (
+    is_always_linear,
     is_convex,
 )
 from widemargin.estimators.reduction import reduce_kernel
@@ -257,7 +258,7 @@ class KernelRidge(MultiOutputMixin, Regressor, RidgeKernel):
             choose, count = self._formula, int(self.n_centers)
             reduction = reduce_kernel(X, targets, weights, choose, count, team, has_intercept)
             features: Features = reduction.features
-        elif self._formula(lambda _: 1.0) == formulas.LINEAR:
+        elif is_always_linear(self._formula):
             features = Features(X, team, weights if has_intercept else None)
         else:
             raise ValueError(
