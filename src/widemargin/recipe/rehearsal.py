@@ -42,9 +42,6 @@ def _fits() -> list[tuple[Any, Any, Any]]:
     amounts = dense[:, 0] + rng.normal(size=1500)
     two, three = amounts > 0, np.digitize(amounts, [-0.5, 0.5])
     fits = [
-        (SVC(), dense[:150], three[:150]),
-        (SVC(probability=True), dense[:150], three[:150]),
-        (NuSVC(), dense[:150], two[:150]),
         (SVC(tol=1e-14), dense[:150], two[:150]),
         (SVC(kernel="precomputed"), square, two[:300]),
         (SVC(kernel="precomputed"), square.astype(np.float32), two[:300]),
@@ -60,6 +57,12 @@ def _fits() -> list[tuple[Any, Any, Any]]:
         (KernelRidge(kernel="rbf", cache_size=20), wide, wide[:, 0]),
         (KernelRidge(kernel="rbf"), wide[:600], wide[:600, 0]),
     ]
+    for few in (150, 600):
+        fits += [
+            (SVC(), dense[:few], three[:few]),
+            (SVC(probability=True), dense[:few], three[:few]),
+            (NuSVC(), dense[:few], two[:few]),
+        ]
     for X in (dense, sparse):
         fits += [
             (SVC(probability=True), X, two),

@@ -61,10 +61,12 @@ def settle(
     errors: Floats,
     goal: float,
     max_steps: float,
+    may_polish: bool | None,
 ) -> tuple[int, float, float]:
     """Improve a feasible β until its violation is down to `goal`.
 
     Return the steps, the violation and the gradient's rounding error, which is infinite on failure.
+    Where no goal is `LAST_DIGITS`, a `may_polish` of None spares compiling the active-set method.
     """
     rows, beta, gradient, lower, upper, _ = variables
     count, members = len(rows), np.empty(len(rows), np.intp)
@@ -88,7 +90,7 @@ def settle(
                 target, allowed = 8 * noise, n_free * n_free // 2
             if allowed >= _STEPS_TO_FINISH * steps:
                 steps += smo(tile, variables, members, beta, target, allowed)[0]
-        elif stage == 2:
+        elif may_polish is not None and stage == 2:
             factor, basis, state = new_workspace(count)
             steps += advance(tile, variables, factor, basis, state, 16 * noise, 10 * count)[0]
     violation = find_extremes(variables, np.empty((2, 3)))

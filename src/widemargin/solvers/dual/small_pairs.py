@@ -16,7 +16,7 @@ from widemargin.solvers.dual.descent import Settings
 from widemargin.solvers.dual.evidence import offset_and_gap
 from widemargin.solvers.dual.folds import held_out_on_tile
 from widemargin.solvers.dual.problems import LEAST_SEPARATION, fill
-from widemargin.solvers.dual.small import DONE, first_goal, judge, settle
+from widemargin.solvers.dual.small import DONE, SMALL, first_goal, judge, settle
 from widemargin.solvers.dual.variables import Variables
 from widemargin.solvers.platt import fit_sigmoid
 from widemargin.solvers.voting import pair_index
@@ -72,7 +72,7 @@ def solve_small_pairs(
     """
     counts, n_classes = [len(own) for own in members], len(members)
     table = np.full((len(Findings._fields), n_classes * (n_classes - 1) // 2), np.nan)
-    limits = settings.tol, float(settings.max_steps)
+    limits = settings.tol, float(settings.max_steps), sum(sorted(counts)[:2]) <= SMALL or None
 
     def matched(group: list[int], other: list[int]) -> list[int]:
         room = most_rows - min(counts[code] for code in other)
@@ -185,6 +185,7 @@ def _solve_class(
     calibration: tuple[Floats, Floats] | None,
     tol: float,
     max_steps: float,
+    may_polish: bool | None,
     coefficients: Floats,
     table: Floats,
 ) -> tuple[int, float]:
@@ -223,8 +224,9 @@ def _solve_class(
 
         steps, goal = 0, first_goal(count, tol)
         while True:
-            spare = max_steps - steps
-            taken, violation, noise = settle(tile, variables, linear, sizes, errors, goal, spare)
+            taken, violation, noise = settle(
+                tile, variables, linear, sizes, errors, goal, max_steps - steps, may_polish
+            )
             offset, gap = offset_and_gap(variables, zero, variables.split)
             steps, dual, margin, slope, level = steps + taken, 0.0, 1.0, 0.0, 0.0
             for r in range(count):

@@ -123,8 +123,8 @@ def _solve_at_once(
     tile, (sizes, errors) = gram.block(rows, rows), gram.rounding()
     steps, goal = 0, first_goal(len(rows), tol * problem.unit)
     while goal != DONE:
-        left = float(settings.max_steps - steps)
-        taken, violation, noise = settle(tile, variables, linear, sizes, errors, goal, left)
+        effort = goal, float(settings.max_steps - steps), len(rows) <= SMALL or None
+        taken, violation, noise = settle(tile, variables, linear, sizes, errors, *effort)
         offsets, gap = problem.offsets_and_gap(variables)
         dual, scale = problem.objective(variables), problem.tolerance_scale(offsets)
         steps += taken
