@@ -43,7 +43,7 @@ class Row:
 
 
 class Rows(Sequence[Row]):
-    """The rows at these positions. Each is made only when it is asked for, as few are."""
+    """The rows at these positions. Each is made only when it is asked for."""
 
     def __init__(self, positions: Sequence[int], read: Callable[[int], Row]) -> None:
         self._positions, self._read = positions, read

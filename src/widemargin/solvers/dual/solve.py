@@ -49,15 +49,13 @@ def solve(problem: Problem, grams: Grams, settings: Settings, space: NDArray[np.
     is_small = len(problem.rows) <= SMALL
     is_whole = is_small or (len(problem.rows) <= MEDIUM and problem.seed is None)
     gram = _adapt(grams.exact if is_whole else grams.fast, problem, space, is_whole)
-    variables, n_steps = None, 0
     if is_whole:
-        reached, steps, solution = _solve_at_once(problem, gram, settings)
+        variables, steps, solution = _solve_at_once(problem, gram, settings)
         if solution:
             return solution
-        if not is_small:  # it has only taken the first of the steps below
-            variables, n_steps = reached, steps
-    variables = variables or _first_variables(problem, gram)
-    descent = Descent(problem, gram, settings, n_steps)
+    if is_small or not is_whole:  # a medium one has only run SMO, and goes on from there
+        variables, steps = _first_variables(problem, gram), 0
+    descent = Descent(problem, gram, settings, steps)
     target, retries = settings.tol * problem.unit, 0
     while True:
         descent.run(variables, gram, AIM * target)
@@ -133,11 +131,8 @@ def _solve_at_once(
         return variables, steps, None
     settings.monitor.report(None, violation, finished=True)
     proof = certify(True, violation, dual, gap)
-    return (
-        variables,
-        steps,
-        Solution(beta, variables.gradient, offsets, proof, steps, None, noise, gram),
-    )
+    solution = Solution(beta, variables.gradient, offsets, proof, steps, None, noise, gram)
+    return variables, steps, solution
 
 
 def _adapt(gram: Gram, problem: Problem, space: NDArray[np.uint8], whole: bool = False) -> Gram:
